@@ -1,5 +1,6 @@
 """What the run loop asks of any input and any output."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -34,6 +35,17 @@ class OutputSpec:
     shape: tuple[int, ...]  # HxW or HxWxC
     dtype: np.dtype[Any]
     grid: Size = (1, 1)  # a sink that chooses its own chunks makes them multiples of this
+
+    @property
+    def pixel_bytes(self) -> int:
+        return math.prod(self.shape[2:]) * np.dtype(self.dtype).itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.shape[0] * self.shape[1] * self.pixel_bytes
+
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.shape))} {np.dtype(self.dtype)}"
 
 
 class Sink(Protocol):

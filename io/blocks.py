@@ -1,0 +1,139 @@
+"""A cache of decoded blocks, so that small and overlapping reads decode each block about once."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import numpy as np
+
+from tiler.geometry import AXES, Box, Size, Span, round_up
+from tiler.io.protocols import Source
+
+SMALLEST_ENTRY = (16, 64)  # tinier blocks are cached in groups: an entry costs microseconds on every read
+BATCH_BYTES = 2 << 20  # missing neighbours are decoded by one call, up to this size
+
+
+class _Key(NamedTuple):
+    box: Box
+    bands: tuple[int, ...] | None
+
+
+class BlockCache:
+    """A Source in front of one that has blocks. It keeps those used last, up to `capacity_bytes`.
+
+    A block that is being decoded is waited for, never decoded again. Different blocks decode in parallel.
+    """
+
+    blocks = None
+
+    def __init__(self, source: Source, capacity_bytes: int) -> None:
+        self.shape, self.dtype = source.shape, source.dtype
+        self.source, self.capacity_bytes = source, capacity_bytes
+        self.decoded_pixels = 0
+        self.held_bytes = 0
+        self._entry_size = _entry_size(source)
+        self._batch_length = max(BATCH_BYTES // _entry_bytes(source), 1)
+        self._held: OrderedDict[_Key, np.ndarray] = OrderedDict()
+        self._decoding: dict[_Key, Future[np.ndarray]] = {}
+        self._lock = threading.Lock()
+
+    def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
+        def deliver(key: _Key, pixels: np.ndarray) -> None:
+            shared = key.box.intersect(box)
+            out[shared.relative_to(box).slices] = pixels[shared.relative_to(key.box).slices]
+
+        chosen = None if bands is None else tuple(bands)
+        across = self._entries(box, 1)
+        awaited: dict[_Key, Future[np.ndarray]] = {}
+        for rows in self._entries(box, 0):
+            for first in range(0, len(across), self._batch_length):
+                batch = [_Key(Box(rows, columns), chosen) for columns in across[first : first + self._batch_length]]
+                for key, pixels in self._fetch(batch, awaited).items():
+                    deliver(key, pixels)
+        for key, future in awaited.items():  # last, so that this thread decodes while the others do
+            deliver(key, future.result())
+
+    def _entries(self, box: Box, axis: int) -> list[Span]:
+        step, span = self._entry_size[axis], box[axis]
+        starts = range(span.start - span.start % step, span.stop, step)
+        return [Span(start, min(start + step, self.shape[axis])) for start in starts]
+
+    def _fetch(self, batch: list[_Key], awaited: dict[_Key, Future[np.ndarray]]) -> dict[_Key, np.ndarray]:
+        """The entries that are held, or that this thread decodes. Those that others are decoding join `awaited`."""
+        found: dict[_Key, np.ndarray] = {}
+        claimed: dict[_Key, Future[np.ndarray]] = {}
+        try:
+            with self._lock:
+                for key in batch:
+                    if key in self._held:
+                        self._held.move_to_end(key)
+                        found[key] = self._held[key]
+                    elif key in self._decoding:
+                        awaited[key] = self._decoding[key]
+                    else:
+                        claimed[key] = self._decoding[key] = Future()
+            for run in _adjacent_runs(list(claimed)):
+                for key, pixels in zip(run, self._decode(run), strict=True):
+                    self._keep(key, pixels)
+                    claimed.pop(key).set_result(pixels)
+                    found[key] = pixels
+        except BaseException as error:  # whoever waits for our claims must not wait for ever
+            with self._lock:
+                for key, future in claimed.items():
+                    self._decoding.pop(key, None)
+                    future.set_exception(error)
+            raise
+        return found
+
+    def _decode(self, run: list[_Key]) -> list[np.ndarray]:
+        (rows, columns), bands = run[0]
+        box = Box(rows, columns.hull(run[-1].box.columns))
+        pixels = np.empty((*box.shape, self.shape[2] if bands is None else len(bands)), self.dtype)
+        self.source.read(box, pixels, bands)
+        # Copies, because a view would keep the whole run alive after its neighbours are evicted.
+        return [pixels] if len(run) == 1 else [pixels[key.box.relative_to(box).slices].copy() for key in run]
+
+    def _keep(self, key: _Key, pixels: np.ndarray) -> None:
+        with self._lock:
+            del self._decoding[key]
+            self._held[key] = pixels
+            self.held_bytes += pixels.nbytes
+            self.decoded_pixels += key.box.area
+            while self._held and self.held_bytes > self.capacity_bytes:
+                self.held_bytes -= self._held.popitem(last=False)[1].nbytes
+
+
+def cache_bytes(source: Source, window: Size, threads: int) -> int:
+    """The capacity at which `threads` readers of `window` boxes, each moving down or across, decode a block once.
+
+    To keep blocks from one row of windows to the next as well, give the width of the whole row.
+    """
+    if source.blocks is None:
+        return 0
+    size = _entry_size(source)
+    in_image = [-(-source.shape[axis] // size[axis]) for axis in AXES]
+    touched = [min(-(-window[axis] // size[axis]) + 1, in_image[axis]) for axis in AXES]
+    return min(threads * touched[0] * touched[1], in_image[0] * in_image[1]) * _entry_bytes(source)
+
+
+def _entry_size(source: Source) -> Size:
+    blocks = source.blocks or (1, 1)
+    rows, columns = (min(round_up(SMALLEST_ENTRY[axis], blocks[axis]), source.shape[axis]) for axis in AXES)
+    return rows, columns
+
+
+def _entry_bytes(source: Source) -> int:
+    rows, columns = _entry_size(source)
+    return rows * columns * source.shape[2] * source.dtype.itemsize
+
+
+def _adjacent_runs(keys: list[_Key]) -> list[list[_Key]]:
+    runs: list[list[_Key]] = []
+    for key in keys:
+        if runs and runs[-1][-1].box.columns.stop == key.box.columns.start:
+            runs[-1].append(key)
+        else:
+            runs.append([key])
+    return runs

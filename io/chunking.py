@@ -1,0 +1,71 @@
+"""Gathering small writes into whole chunks, so that each chunk or shard is written exactly once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiler.geometry import Box, Size, Span, round_up
+from tiler.io.protocols import OutputSpec, Sink
+
+BATCH_BYTES = 2 << 20  # neighbouring chunks are written by one call, up to this size
+LIBRARY_COPIES = 3  # zarr's peak while it writes a shard, as a multiple of the shard
+
+
+@dataclass
+class _ChunkRow:
+    pixels: np.ndarray
+    missing: int  # how many pixels have yet to arrive
+
+
+class RegionWriter:
+    """Writes one chunk-aligned region for one thread, from disjoint boxes that together cover it.
+
+    A row of chunks is held from its first pixel to its last, so boxes should arrive roughly from the top down.
+    """
+
+    def __init__(self, sink: Sink, region: Box) -> None:
+        self._sink, self._region, self._chunks = sink, region, sink.chunks
+        self._unfinished: dict[Box, _ChunkRow] = {}
+
+    def write(self, box: Box, pixels: np.ndarray) -> None:
+        if not box.area:
+            return
+        if self._chunks == (1, 1):
+            self._sink.write(box, pixels)
+            return
+        for rows in box.rows.cut(self._chunks[0]):
+            self._add(Box(rows, box.columns), pixels[rows.shifted(-box.rows.start).slice])
+
+    def _add(self, part: Box, pixels: np.ndarray) -> None:
+        top = part.rows.start - part.rows.start % self._chunks[0]
+        whole = Box(Span(top, top + self._chunks[0]).intersect(self._region.rows), self._region.columns)
+        if part == whole:
+            self._flush(whole, pixels)
+            return
+        if whole not in self._unfinished:
+            self._unfinished[whole] = _ChunkRow(np.empty(whole.shape + pixels.shape[2:], pixels.dtype), whole.area)
+        row = self._unfinished[whole]
+        row.pixels[part.relative_to(whole).slices] = pixels
+        row.missing -= part.area
+        if not row.missing:
+            self._flush(whole, self._unfinished.pop(whole).pixels)
+
+    def _flush(self, whole: Box, pixels: np.ndarray) -> None:
+        step = _batch_columns(self._chunks, pixels.nbytes // whole.area)
+        for columns in whole.columns.cut(step, whole.columns.start):
+            batch = Box(whole.rows, columns)
+            self._sink.write(batch, pixels[batch.relative_to(whole).slices])
+
+
+def buffer_bytes(sink: Sink, spec: OutputSpec, columns: int, rows_at_once: int) -> int:
+    """Peak memory of one RegionWriter and its sink, for a region `columns` wide and boxes `rows_at_once` high."""
+    if sink.chunks == (1, 1):
+        return rows_at_once * columns * spec.pixel_bytes  # the sink may need a contiguous copy
+    chunk_rows, chunk_columns = sink.chunks
+    held_rows = min(round_up(rows_at_once - 1, chunk_rows) + chunk_rows, spec.shape[0])
+    batch_columns = min(_batch_columns(sink.chunks, spec.pixel_bytes), round_up(columns, chunk_columns))
+    return (held_rows * columns + LIBRARY_COPIES * chunk_rows * batch_columns) * spec.pixel_bytes
+
+
+def _batch_columns(chunks: Size, pixel_bytes: int) -> int:
+    return max(BATCH_BYTES // (chunks[0] * chunks[1] * pixel_bytes), 1) * chunks[1]

@@ -1,0 +1,25 @@
+"""How much more memory this process can have."""
+
+from pathlib import Path
+
+import psutil
+
+CGROUP = Path("/sys/fs/cgroup")
+# For cgroups v2 and v1: the limit's file, the statistics' file, and the statistic that the kernel cannot reclaim.
+CGROUP_FILES = (
+    ("memory.max", "memory.stat", "anon"),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+)
+
+
+def available_bytes() -> int:
+    """The machine's available RAM, or what is left of the container's limit if that is less."""
+    available: int = psutil.virtual_memory().available
+    for limit_file, statistics_file, used in CGROUP_FILES:
+        try:
+            limit = int((CGROUP / limit_file).read_text())
+            statistics = dict(line.split() for line in (CGROUP / statistics_file).read_text().splitlines())
+            available = min(available, max(limit - int(statistics[used]), 0))
+        except (OSError, ValueError, KeyError):  # no such cgroup, or its limit is "max"
+            continue
+    return available
