@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import psutil
-
 CGROUP = Path("/sys/fs/cgroup")
 # For cgroups v2 and v1: the limit's file, the statistics' file, and the statistic that the kernel cannot reclaim.
 CGROUP_FILES = (
@@ -14,6 +12,8 @@ CGROUP_FILES = (
 
 def available_bytes() -> int:
     """The machine's available RAM, or what is left of the container's limit if that is less."""
+    import psutil  # on first use: it takes a fifth as long to import as NumPy
+
     available: int = psutil.virtual_memory().available
     for limit_file, statistics_file, used in CGROUP_FILES:
         try:
