@@ -1,0 +1,1 @@
+"""The demo, run by `python -m tiler.demo`: land cover of the Indian Pines hyperspectral scene."""
