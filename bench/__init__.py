@@ -1,0 +1,6 @@
+"""Benchmarks: `python -m bench.rss`, `bench.peers`, `bench.startup` and `bench.clouds`."""
+
+import os
+
+# ONNX Runtime reads this when it is first imported. Workers inherit it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"

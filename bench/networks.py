@@ -1,0 +1,68 @@
+"""The ONNX files that the benchmarks run. Each maker takes a folder that it may write in."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tiler.demo.published import published_file
+
+NCHW, NHWC = "NCHW", "NHWC"
+
+
+def reference_network(folder: Path) -> Path:
+    """32 bands to 8 logits, with halo 4 and stride 2. The weights are seeded."""
+    bands = 32
+    layers = [(32, 3, 1), (32, 3, 2), (32, 3, 1), (8, 1, 1)]  # channels, kernel, stride
+    random = np.random.default_rng(0)
+    nodes, constants = [], []
+    tensor, inputs = "scene", bands
+    for index, (outputs, kernel, stride) in enumerate(layers):
+        if index:
+            nodes.append(helper.make_node("Relu", [tensor], [f"relu{index}"]))
+            tensor = f"relu{index}"
+        arrays = {
+            f"weight{index}": random.normal(0, np.sqrt(2 / (inputs * kernel**2)), (outputs, inputs, kernel, kernel)),
+            f"bias{index}": random.normal(0, 0.1, outputs),
+        }
+        constants += [numpy_helper.from_array(array.astype(np.float32), name) for name, array in arrays.items()]
+        geometry: dict[str, Any] = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [kernel // 2] * 4}
+        nodes.append(helper.make_node("Conv", [tensor, *arrays], [f"conv{index}"], **geometry))
+        tensor, inputs = f"conv{index}", outputs
+    scene, logits = _image("scene", [1, bands, None, None]), _image(tensor, [1, inputs, None, None])
+    graph = helper.make_graph(nodes, "reference", [scene], [logits], constants)
+    path = folder / "reference.onnx"
+    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
+
+
+def csmask_unet(folder: Path) -> Path:
+    """The six-band cloud U-Net of ukis-csmask (DLR, Wieland et al., Apache-2.0), as published."""
+    return published_file("ukis-csmask", "0.2.1", "ukis_csmask/model_6b.onnx")
+
+
+def adapt_for_peers(original: Path, layout: str, folder: Path) -> Path:
+    """A copy that takes one NHWC window of any size, and gives NHWC.
+
+    Engines merge a transpose inside the graph into their own reordering, which is faster than NumPy's outside it.
+    """
+    model = onnx.load(original)
+    graph = model.graph
+    del graph.value_info[:]
+    window, result = graph.input[0], graph.output[0]
+    suffix = "_nhwc" if layout == NCHW else ""
+    if layout == NCHW:
+        graph.node.insert(0, helper.make_node("Transpose", [window.name + suffix], [window.name], perm=[0, 3, 1, 2]))
+        graph.node.append(helper.make_node("Transpose", [result.name], [result.name + suffix], perm=[0, 2, 3, 1]))
+    for end in (window, result):
+        channels = end.type.tensor_type.shape.dim[layout.index("C")].dim_value
+        end.CopyFrom(_image(end.name + suffix, [1, None, None, channels]))
+    path = folder / "for_peers.onnx"
+    onnx.save(model, path)
+    return path
+
+
+def _image(name: str, shape: list[int | None]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)

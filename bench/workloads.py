@@ -1,0 +1,113 @@
+"""The table of workloads, and their input. To add a model, add its maker to `bench.networks` and a row here."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bench.networks import NCHW, NHWC, csmask_unet, reference_network
+from tiler.geometry import Size
+
+CHUNK_ROWS = 32
+FULL_WIDTH = 2**31  # cores are clipped to the scene
+
+
+@dataclass(frozen=True)
+class Workload:
+    network: Callable[[Path], Path]
+    size: Size
+    bands: int
+    threads: int
+    # What a peer must be told. tiler derives all of it from the network.
+    layout: str
+    channels: int
+    stride: Fraction
+    alignment: int
+    halo: int  # the smallest multiple of the alignment that is exact
+    peer_cores: Sequence[Size]  # the sweep picks from these
+    # Options of `tiler.plan` to measure beside the default plan, by contender name.
+    plans: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def overridden(self, size: Size | None, threads: int | None) -> Self:
+        return replace(self, size=size or self.size, threads=threads or self.threads)
+
+    def describe_input(self) -> dict[str, Any]:
+        shape = (*self.size, self.bands)
+        return {
+            "shape_hwb": list(shape),
+            "dtype": "float32",
+            "element_mib": float(np.prod(shape)) * 4 / 2**20,
+            "construction": f"coordinate-defined synthetic; generated in {CHUNK_ROWS}-row chunks before worker runs",
+        }
+
+
+def squares(*sides: int) -> list[Size]:
+    return [(side, side) for side in sides]
+
+
+def strips(*heights: int) -> list[Size]:
+    """Cores of whole rows, which a peer reads without a copy."""
+    return [(height, FULL_WIDTH) for height in heights]
+
+
+WORKLOADS = {
+    "reference": Workload(
+        reference_network,
+        size=(768, 1024),
+        bands=32,
+        threads=1,
+        layout=NCHW,
+        channels=8,
+        stride=Fraction(2),
+        alignment=2,
+        halo=4,
+        peer_cores=squares(48, 64, 96, 128, 192, 256, 384) + strips(32, 64, 128),
+        plans={"tiler-core96": {"core": 96, "halo": 4}},
+    ),
+    "unet": Workload(
+        csmask_unet,
+        size=(2048, 2048),
+        bands=6,
+        threads=2,
+        layout=NHWC,
+        channels=5,
+        stride=Fraction(1),
+        alignment=16,
+        halo=96,
+        peer_cores=squares(512, 688, 1024) + strips(1024),
+    ),
+}
+
+
+class Fixture(NamedTuple):
+    """A workload's files, in a folder that also takes its outputs."""
+
+    folder: Path
+    model: Path
+    source: Path
+
+
+@contextmanager
+def fixture(workload: Workload) -> Iterator[Fixture]:
+    with tempfile.TemporaryDirectory(prefix="tiler-bench-") as name:
+        folder = Path(name).resolve()
+        source = folder / "scene.npy"
+        write_scene(source, *workload.size, workload.bands)
+        yield Fixture(folder, workload.network(folder), source)
+
+
+def write_scene(path: Path, height: int, width: int, bands: int) -> None:
+    """Waves of about unit variance. A sample depends only on its coordinates, so any size has the same corner."""
+    band = np.arange(bands)
+    across = np.arange(width)[:, None] * (0.031 + 0.007 * band) + band
+    with path.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (height, width, bands)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for top in range(0, height, CHUNK_ROWS):
+            down = np.arange(top, min(top + CHUNK_ROWS, height))[:, None, None] * (0.017 + 0.011 * band)
+            (np.sin(across) + np.cos(down)).astype("<f4").tofile(file)
