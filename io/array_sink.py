@@ -9,8 +9,8 @@ from tiler.errors import BudgetError, SinkError
 from tiler.geometry import Box, Size
 from tiler.io.layout import real_dtype, spatial_chunks
 from tiler.io.mapped import FileMapping, efficient_blocks
-from tiler.io.memory import available_bytes
 from tiler.io.protocols import OutputSpec
+from tiler.machine import available_bytes
 
 
 class ArraySink:

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from tiler.files import reserve
 from tiler.geometry import Size, Span, round_up
-from tiler.io.files import reserve
 
 PIECE_BYTES = 4 << 20  # of address space, between two drops
 FAULT_BYTES = 2 << 20  # one fault may map its neighbours too, as far as the ends of its page table

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from tiler.errors import SinkError
+from tiler.files import reserve, write_rows
 from tiler.geometry import Box, Span
-from tiler.io.files import reserve, write_rows
 from tiler.io.path_sink import PathSink
 from tiler.io.protocols import OutputSpec
 

@@ -9,9 +9,9 @@ from typing import IO, Any
 import numpy as np
 
 from tiler.errors import SourceError
+from tiler.files import can_read_rows, read_rows
 from tiler.geometry import Box, Span
 from tiler.io.array_source import MappedSource, copy_bands
-from tiler.io.files import can_read_rows, read_rows
 from tiler.io.layout import Layout
 from tiler.io.mapped import FileMapping
 from tiler.io.protocols import Source

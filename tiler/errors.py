@@ -25,6 +25,10 @@ class UnsupportedError(ModelError):
     """The model is valid, but holds an operation that the executor does not run."""
 
 
+class NotLocalError(UnsupportedError):
+    """The model needs the whole image at once, or an image of one size."""
+
+
 class SourceError(TilerError):
     """The input cannot be opened or read."""
 

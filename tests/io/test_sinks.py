@@ -8,9 +8,9 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from tests.io.helpers import Lazy, full_disk, mapped, ramp, sink_for, store
+from tiler import machine
 from tiler.errors import BudgetError, SinkError
 from tiler.geometry import Box
-from tiler.io import memory
 from tiler.io.opening import open_raster
 
 PIXELS = ramp(6, 8, 2)
@@ -113,12 +113,12 @@ def test_an_array_larger_than_ram_is_refused():
 
 
 def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "CGROUP", tmp_path)
+    monkeypatch.setattr(machine, "CGROUP", tmp_path)
     (tmp_path / "memory.stat").write_text("anon 300\nfile 600\n")
     (tmp_path / "memory.max").write_text("1000\n")
-    assert memory.available_bytes() == 700
+    assert machine.available_bytes() == 700
     (tmp_path / "memory.max").write_text("max\n")
-    assert memory.available_bytes() > 1000
+    assert machine.available_bytes() > 1000
 
 
 def test_the_input_is_never_the_output(path):

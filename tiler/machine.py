@@ -1,6 +1,9 @@
-"""How much more memory this process can have."""
+"""What this process may use of the machine."""
 
+import os
 from pathlib import Path
+
+import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
 # For cgroups v2 and v1: the limit's file, the statistics' file, and the statistic that the kernel cannot reclaim.
@@ -10,9 +13,12 @@ CGROUP_FILES = (
 )
 
 
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def available_bytes() -> int:
     """The machine's available RAM, or what is left of the container's limit if that is less."""
-    import psutil  # on first use: it takes a fifth as long to import as NumPy
 
     available: int = psutil.virtual_memory().available
     for limit_file, statistics_file, used in CGROUP_FILES:

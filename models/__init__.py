@@ -1,0 +1,1 @@
+"""Models, and the executors that run them."""

@@ -1,0 +1,147 @@
+"""What the run loop asks of any model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from tiler.geometry import AxisGeometry, Box, Geometry, Size, Span
+
+Read = Callable[[Box, np.ndarray], None]  # fills the array with that box of the image, as the model takes it
+Write = Callable[[str, Box, np.ndarray], None]  # takes that box of the named head; the array is then reused
+Worker = Callable[[Sequence[Box], Read, Write], float]  # computes the cores of a region, and returns their work
+
+
+@dataclass(frozen=True)
+class Job:
+    """What an executor is asked to run on."""
+
+    shape: tuple[int, int, int]
+    dtype: np.dtype[Any]
+    halo: Size | None = None  # the caller's, if given
+    core: Size | None = None  # likewise
+    threads: int = 1
+
+    @property
+    def is_one_window(self) -> bool:
+        return self.core is not None and all(side >= size for side, size in zip(self.core, self.shape, strict=False))
+
+
+@dataclass(frozen=True)
+class Head:
+    """One output of the model, on one image."""
+
+    name: str
+    shape: tuple[int, ...]  # HxW or HxWxC
+    dtype: np.dtype[Any]
+    geometry: Geometry
+    returns: str
+
+
+class Pass(Protocol):
+    """One sweep over the image. Only the last one writes heads."""
+
+    @property
+    def extent(self) -> Size:
+        """The image pixels that its cores cover."""
+
+    @property
+    def alignment(self) -> Size: ...
+
+    @property
+    def preferred_core(self) -> Size:
+        """A larger one is no faster."""
+
+    @property
+    def smallest_share(self) -> int:
+        """How many pixels are worth a thread."""
+
+    @property
+    def batch(self) -> int:
+        """How many cores it would like at once."""
+
+    def reads(self, axis: int, core: Span) -> list[Span]:
+        """A core's reads of the image are every pair of a row span and a column span."""
+
+    def work(self, axis: int, core: Span) -> np.ndarray:
+        """A core's work is the dot product of these for its rows and its columns."""
+
+    def worker_bytes(self, core: Box) -> int: ...
+
+    def write_rows(self, core: Size) -> int:
+        """The most image rows whose results are written at once."""
+
+
+class Session(Protocol):
+    """What one run keeps between passes."""
+
+    def worker(self, index: int) -> Worker:
+        """For one thread in that pass."""
+
+    def finish(self, index: int) -> None: ...
+
+
+class Executor(Protocol):
+    """A model, made ready for one job."""
+
+    @property
+    def size(self) -> Size:
+        """Of the image once it is padded to a size that the model takes."""
+
+    @property
+    def input_dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def heads(self) -> Sequence[Head]: ...
+
+    @property
+    def passes(self) -> Sequence[Pass]: ...
+
+    @property
+    def weight_bytes(self) -> int: ...
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Of disk."""
+
+    def check_seams(self, core: Size, read: Read) -> float | None:
+        """Where the geometry is only declared, tests it on the image and returns the largest error."""
+
+    def session(self, scratch: Path | None) -> AbstractContextManager[Session]: ...
+
+
+class Model:
+    """What `tiler.load` returns."""
+
+    executor: str
+    geometry: Geometry | None  # None where it is known only once the model has seen data
+    halo: Size | None = None  # as declared to `load`
+    returns: str | None = None  # likewise
+    notes: tuple[str, ...] = ()
+
+    def prepare(self, job: Job) -> Executor:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<Model on the {self.executor} executor: {self.geometry or 'geometry not yet probed'}>"
+
+
+def extent_of(geometry: AxisGeometry, size: int) -> int:
+    """How many image pixels the cores of `size` outputs cover."""
+    return math.floor(size * geometry.stride) or 1
+
+
+def owned(geometry: AxisGeometry, core: Span, extent: int, size: int) -> Span:
+    """The outputs, of `size`, that a core gives. The last core takes whatever is left."""
+    start, stop = geometry.outputs(core)
+    return Span(start, size if core.stop >= extent else stop)
+
+
+def work_of(sweep: Pass, core: Box) -> float:
+    return float(sweep.work(0, core.rows) @ sweep.work(1, core.columns))

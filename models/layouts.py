@@ -1,0 +1,43 @@
+"""Between our rows x columns x channels and the axes that a model takes and gives."""
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from tiler.errors import ModelError
+
+LAYOUTS = ("HWC", "NHWC", "CHW", "NCHW", "NHW")
+ONLY_HEAD = "output"
+
+
+def to_layout(windows: np.ndarray, layout: str) -> np.ndarray:
+    """From batch x rows x columns x bands."""
+    kept = windows[tuple(slice(None) if letter in layout else 0 for letter in "NHWC")]
+    return kept.transpose([[letter for letter in "NHWC" if letter in layout].index(letter) for letter in layout])
+
+
+def from_layout(result: np.ndarray, layout: str) -> np.ndarray:
+    """To batch x rows x columns, and x channels if the result has such an axis."""
+    for letters in (layout, layout.replace("C", ""), layout.replace("H", "CH")):
+        if result.ndim == len(letters) == len(set(letters)):
+            ordered = result.transpose([letters.index(letter) for letter in "NHWC" if letter in letters])
+            return ordered if "N" in letters else ordered[None]
+    raise ModelError(
+        f"The model returned an array of shape {result.shape}, which is not a map laid out as {layout}. "
+        "Return one value or vector for each pixel, or pass the right layout=."
+    )
+
+
+def named_results(result: Any, prefix: str = "") -> dict[str, Any]:
+    """The arrays in a result that may be a tuple, a mapping or a dataclass, by name or position."""
+    if isinstance(result, Mapping):
+        items = list(result.items())
+    elif is_dataclass(result):
+        items = [(part.name, getattr(result, part.name)) for part in fields(result)]
+    elif isinstance(result, tuple | list):
+        items = list(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
+    else:
+        return {} if result is None else {prefix[:-1] or ONLY_HEAD: result}
+    return {name: value for key, item in items for name, value in named_results(item, f"{prefix}{key}.").items()}

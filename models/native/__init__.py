@@ -1,0 +1,1 @@
+"""The native executor: streams rows through compiled kernels."""

@@ -1,0 +1,188 @@
+"""The records that Python hands to kernels. Each field is 64 bits wide; offsets and steps count floats.
+
+Every kernel is `kernel(arguments, first_row, end_row)`, in the coordinates of the whole output tensor. A kernel
+stores only the pixels and channels that it is asked for, but may load past them: see `Layer.overreach`.
+"""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+# On the Python side a pointer is an address, or the array or list of records to take the address of.
+Floats = Annotated[Any, "pointer", np.float32]
+Doubles = Annotated[Any, "pointer", np.float64]
+RowTable = Annotated[Any, "pointer", Floats]
+
+
+class View(NamedTuple):
+    """Pixel (y, x) starts at `rows[y] + offset + x * step`."""
+
+    rows: RowTable
+    offset: int
+    step: int
+
+    def moved(self, columns: int = 0, channels: int = 0) -> "View":
+        return View(self.rows, self.offset + columns * self.step + channels, self.step)
+
+    def every(self, columns: int) -> "View":
+        return View(self.rows, self.offset, self.step * columns)
+
+
+class Destination(NamedTuple):
+    """Where a kernel's results go, and the epilogue on the way."""
+
+    pixels: View
+    start: int  # columns
+    stop: int
+    channels: int
+    constants: Floats  # a row for each of Epilogue.constants
+    pitch: int  # of those rows
+    activation: int  # an index into ACTIVATIONS
+    has_residual: int
+    residual: View
+
+
+class RowTaps(NamedTuple):
+    """Output row `i * period + phase` reads `length` rows, `spacing` apart, from `i * stride + first`."""
+
+    length: int
+    first: int
+    spacing: int
+    stride: int
+    period: int
+    phase: int
+
+
+class ColumnTaps(NamedTuple):
+    """Output column x reads `length` runs of `channels` floats, `spacing` apart, from the view's pixel x."""
+
+    pixels: View
+    length: int
+    spacing: int
+    channels: int
+
+
+class Convolution(NamedTuple):
+    out: Destination
+    rows: RowTaps
+    sources: Annotated[Any, "pointer", ColumnTaps]
+    source_count: int
+    weights: Floats
+    depth: int  # weights per output channel
+    sweep: int  # columns that share one pass over the weights
+
+
+class PatchRun(NamedTuple):
+    """`length` neighbouring Winograd patches, the first of which starts at output (y, x)."""
+
+    y: int
+    x: int
+    length: int
+
+
+class ChannelVector(NamedTuple):
+    """At most one vector of a source's channels."""
+
+    pixels: View
+    channels: int
+
+
+class Winograd(NamedTuple):
+    out: Destination
+    vectors: Annotated[Any, "pointer", ChannelVector]
+    vector_count: int
+    depth: int  # input channels
+    weights: Floats
+    row_pad: int
+    row_dilation: int
+    column_dilation: int
+    runs: Annotated[Any, "pointer", PatchRun]  # of any one row of patches
+    run_count: int
+    capacity: int  # patches that share one pass over the weights
+    pending: Annotated[Any, "pointer", PatchRun]  # scratch, like the next three
+    transformed: Floats
+    products: Floats
+    results: Floats
+
+
+class Sample(NamedTuple):
+    row: int
+    offset: int
+    weight: float
+
+
+class Resample(NamedTuple):
+    """Output (y, x) combines every pair of a row sample of y and a column sample of x."""
+
+    out: Destination
+    source: View
+    rows: Annotated[Any, "pointer", Sample]  # indexed by output row times row_taps
+    row_taps: int
+    columns: Annotated[Any, "pointer", Sample]
+    column_taps: int
+    fill: float  # what a copy gives where a weight is zero
+
+
+class Operand(NamedTuple):
+    pixels: View
+    has_one_channel: int
+
+
+class Elementwise(NamedTuple):
+    out: Destination
+    a: Operand
+    b: Operand
+    c: Operand
+
+
+class ChannelFunction(NamedTuple):
+    out: Destination
+    source: View
+    channels: int
+    epsilon: float
+    results: Floats  # scratch
+
+
+class Accumulation(NamedTuple):
+    source: View
+    start: int
+    stop: int
+    channels: int
+    totals: Doubles  # two rows of `pitch` values
+    pitch: int
+
+
+class Step(NamedTuple):
+    kernel: int
+    arguments: int
+    first_row: int
+    end_row: int
+
+
+class Table(NamedTuple):
+    """For a pointer field: an array whose first row has the index `first`."""
+
+    array: np.ndarray
+    first: int
+
+
+def address_of(value: Any, kept: list[Any]) -> int:
+    """The address of an array, a table, or a list of records. What must outlive its use is added to `kept`."""
+    if isinstance(value, Table):
+        return address_of(value.array, kept) - value.first * value.array.strides[0]
+    if isinstance(value, list):
+        value = np.array([word for record in value for word in _words(record, kept)], np.int64)
+    kept.append(value)
+    return value.ctypes.data
+
+
+def _words(record: Any, kept: list[Any]) -> list[int]:
+    words = []
+    for value in record:
+        if isinstance(value, np.ndarray | list | Table):
+            words.append(address_of(value, kept))
+        elif isinstance(value, tuple):
+            words += _words(value, kept)
+        else:
+            words.append(int(np.float64(value).view(np.int64)) if isinstance(value, float) else value)
+    return words

@@ -1,0 +1,248 @@
+"""Convolutions: which method each one takes, how its weights are packed, and its kernel's arguments."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tiler.geometry import Span, round_up
+from tiler.models.graph import Node
+from tiler.models.native import abi
+from tiler.models.native.layer import Layer, Site, pack_constants
+from tiler.models.native.target import Target, Tile
+from tiler.models.native.winograd_schemes import PATCH, scheme, scratch_layout
+from tiler.models.operations import Conv, Taps
+
+CACHED_FLOATS = 96 << 10  # what stays in the second-level cache beside the rows that stream through it
+DEPTHWISE_PIXELS = 8
+# By (taps, stride): the fewest input channels at which the saved multiplications outweigh the transforms.
+WINOGRAD_CHANNELS = {(3, 1): 8, (5, 1): 8, (7, 1): 8, (3, 2): 32}
+
+
+def lower_conv(node: Node, conv: Conv, source_channels: Sequence[int], target: Target) -> Layer:
+    outputs, inputs = len(conv.weights) // conv.groups, conv.weights.shape[1]
+    if conv.groups > 1 and inputs == outputs == 1:
+        return DirectLayer.depthwise(node, conv, target)
+    tile = _best_tile(outputs, target)
+    rows, columns = conv.taps
+    is_square = (rows.count, rows.stride) == (columns.count, columns.stride) and not conv.transposed
+    is_even = rows.stride == 1 or rows.dilation == columns.dilation == 1
+    if is_square and is_even and inputs >= WINOGRAD_CHANNELS.get((rows.count, rows.stride), math.inf):
+        return WinogradLayer.of(node, conv, tile, target)
+    return DirectLayer.dense(node, conv, source_channels if conv.groups == 1 else [inputs], tile, target)
+
+
+def _best_tile(channels: int, target: Target) -> Tile:
+    """A tile one vector wide needs a load for every multiplication, and so runs slower."""
+    return min(
+        target.tiles, key=lambda t: round_up(channels, t.vectors * target.lanes) * (1.3 if t.vectors == 1 else 1)
+    )
+
+
+def _in_panels(weights: np.ndarray, groups: int, panel: int) -> np.ndarray:
+    """From outputs x depth to a row for each group, of [panel of outputs][depth][output]."""
+    outputs, depth = len(weights) // groups, weights.shape[1]
+    padded = np.zeros((groups, round_up(outputs, panel), depth), np.float32)
+    padded[:, :outputs] = weights.reshape(groups, outputs, depth)
+    return np.ascontiguousarray(padded.reshape(groups, padded.shape[1] // panel, panel, depth).swapaxes(2, 3)).reshape(
+        groups, -1
+    )
+
+
+def _conv_of(site: Site) -> Conv:
+    assert isinstance(site.node.operation, Conv)
+    return site.node.operation
+
+
+def _group_sources(site: Site, group: int, groups: int) -> list[tuple[abi.View, int]]:
+    shares = [(name, site.channels(name) // groups) for name in site.node.inputs]
+    return [(site.view(name).moved(channels=group * share), share) for name, share in shares]
+
+
+class _Phase(NamedTuple):
+    """A transposed convolution is an ordinary one for each remainder of its outputs modulo the stride."""
+
+    taps: list[int]
+    walk: abi.RowTaps
+
+
+def _phases(taps: Taps, transposed: bool, pad: int) -> list[_Phase]:
+    """By the remainder of output plus padding, so that weights can be packed before the padding is known."""
+    if not transposed:
+        return [_Phase(list(range(taps.count)), abi.RowTaps(taps.count, -pad, taps.dilation, taps.stride, 1, 0))]
+    phases = []
+    for remainder in range(taps.stride):
+        used = [tap for tap in range(taps.count) if tap * taps.dilation % taps.stride == remainder]
+        phase = (remainder - pad) % taps.stride
+        first = (phase + pad - used[0] * taps.dilation) // taps.stride if used else 0
+        spacing = -taps.dilation // math.gcd(taps.dilation, taps.stride)
+        phases.append(_Phase(used, abi.RowTaps(len(used), first, spacing, 1, taps.stride, phase)))
+    return phases
+
+
+def _phase_weights(conv: Conv) -> list[np.ndarray]:
+    """For each pair of phases, outputs x rows x columns x inputs."""
+    pairs = itertools.product(*(_phases(taps, conv.transposed, 0) for taps in conv.taps))
+    return [conv.weights[:, :, rows.taps][:, :, :, columns.taps].transpose(0, 2, 3, 1) for rows, columns in pairs]
+
+
+@dataclass(frozen=True, eq=False)
+class DirectLayer(Layer):
+    weights: tuple[np.ndarray, ...]  # for each pair of phases, a row for each group
+    pixel_reach: int
+    is_depthwise: bool
+
+    @classmethod
+    def dense(cls, node: Node, conv: Conv, source_channels: Sequence[int], tile: Tile, target: Target) -> DirectLayer:
+        packed = []
+        for weights in _phase_weights(conv):
+            parts = np.split(weights, np.cumsum(source_channels)[:-1], axis=3)
+            matrix = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+            packed.append(_in_panels(matrix, conv.groups, tile.vectors * target.lanes))
+        kernel = f"direct:{tile.pixels}:{tile.vectors}"
+        return cls(kernel, pack_constants(node, target), tuple(packed), tile.pixels * conv.taps[1].stride, False)
+
+    @classmethod
+    def depthwise(cls, node: Node, conv: Conv, target: Target) -> DirectLayer:
+        packed = tuple(
+            _in_panels(weights.reshape(len(weights), -1), 1, target.lanes) for weights in _phase_weights(conv)
+        )
+        reach = DEPTHWISE_PIXELS * conv.taps[1].stride
+        return cls(f"depthwise:{DEPTHWISE_PIXELS}", pack_constants(node, target), packed, reach, True)
+
+    @property
+    def cost(self) -> float:
+        return super().cost + sum(weights.size for weights in self.weights) / len(self.weights)
+
+    @property
+    def overreach(self) -> int:
+        return self.pixel_reach
+
+    def calls(self, site: Site) -> list[abi.Convolution]:
+        conv = _conv_of(site)
+        pairs = itertools.product(*(_phases(taps, conv.transposed, taps.pad) for taps in conv.taps))
+        return [
+            self._call(site, rows.walk, columns.walk, group, weights)
+            for (rows, columns), weights in zip(pairs, self.weights, strict=True)
+            for group in range(len(weights))
+        ]
+
+    def _call(
+        self, site: Site, rows: abi.RowTaps, columns: abi.RowTaps, group: int, weights: np.ndarray
+    ) -> abi.Convolution:
+        channels = site.node.channels // len(weights)
+        out = self.destination(site, group * channels, channels)
+        start, stop = (-((columns.phase - end) // columns.period) for end in (out.start, out.stop))
+        pixels, residual = (view.moved(columns.phase).every(columns.period) for view in (out.pixels, out.residual))
+        sources = []
+        for view, depth in _group_sources(site, group, len(weights)):
+            strided, spacing = view.moved(columns.first).every(columns.stride), columns.spacing * view.step
+            is_one_run = spacing == depth and not self.is_depthwise  # matters where there are few channels
+            runs, length = (1, columns.length * depth) if is_one_run else (columns.length, depth)
+            sources.append(abi.ColumnTaps(strided, runs, spacing, length))
+        depth = rows.length * sum(source.length * (1 if self.is_depthwise else source.channels) for source in sources)
+        sweep = round_up(max(CACHED_FLOATS // (2 * depth + 1), 96), self.pixel_reach)
+        out = out._replace(pixels=pixels, residual=residual, start=start, stop=stop)
+        return abi.Convolution(out, rows, sources, len(sources), weights[group], depth, sweep)
+
+
+@dataclass(frozen=True, eq=False)
+class WinogradLayer(Layer):
+    weights: np.ndarray  # a row for each group
+    dilation: tuple[int, int]
+    stride: int
+    lanes: int
+    tile: Tile
+    products: int
+    vector_bound: int  # no group has more vectors of input channels
+
+    @classmethod
+    def of(cls, node: Node, conv: Conv, tile: Tile, target: Target) -> WinogradLayer:
+        rows, columns = conv.taps
+        filters = scheme(rows.count, rows.stride).filter
+        outputs, inputs = conv.weights.shape[:2]
+        transformed = np.kron(filters, filters) @ conv.weights.reshape(outputs, inputs, -1).swapaxes(1, 2)
+        return cls(
+            f"winograd:{rows.count}:{rows.stride}:{tile.pixels}:{tile.vectors}",
+            pack_constants(node, target),
+            _in_panels(transformed.reshape(outputs, -1), conv.groups, tile.vectors * target.lanes),
+            (rows.dilation, columns.dilation),
+            rows.stride,
+            target.lanes,
+            tile,
+            len(filters),
+            (inputs - 1) // target.lanes + len(node.inputs),
+        )
+
+    @property
+    def cost(self) -> float:
+        return 2 * super().cost + self.weights.size / PATCH**2
+
+    @property
+    def period(self) -> tuple[int, int]:
+        return PATCH * self.dilation[0], PATCH * self.dilation[1]
+
+    @property
+    def overreach(self) -> int:
+        return max(self.dilation) * self.stride
+
+    @property
+    def pixels_per_step(self) -> int:
+        return max(self._blocks * self.tile.pixels * PATCH**2, super().pixels_per_step)
+
+    @property
+    def scratch_floats(self) -> int:
+        return sum(self._scratch_parts)
+
+    @property
+    def _blocks(self) -> int:
+        """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
+        if self.weights.shape[1] <= CACHED_FLOATS // 2:
+            return 1
+        block_floats = self.products**2 * self.tile.pixels * self.lanes * (self.vector_bound + self.tile.vectors)
+        return 2 if self.weights.shape[1] <= CACHED_FLOATS else min(max(CACHED_FLOATS // block_floats, 8), 16)
+
+    @property
+    def _scratch_parts(self) -> list[int]:
+        layout = scratch_layout(self.products, *self.tile, self.lanes)
+        patches = self._blocks * self.tile.pixels
+        pending = round_up(patches * len(abi.PatchRun._fields) * 2, self.lanes)
+        inputs = self._blocks * self.vector_bound * layout.input_vector
+        return [pending, inputs, self._blocks * layout.product_block, patches * PATCH**2 * self.lanes]
+
+    def calls(self, site: Site) -> list[abi.Winograd]:
+        rows, columns = _conv_of(site).taps
+        runs = _patch_runs(site.box.columns, columns.dilation)
+        patches = sum(run.length for run in runs) * site.rows_per_step // PATCH
+        blocks = math.ceil(patches / self.tile.pixels)
+        capacity = math.ceil(blocks / math.ceil(blocks / self._blocks)) * self.tile.pixels  # no short last pass
+        scratch = [site.scratch + 4 * floats for floats in itertools.accumulate(self._scratch_parts[:-1], initial=0)]
+        groups = len(self.weights)
+        channels = site.node.channels // groups
+        calls = []
+        for group, weights in enumerate(self.weights):
+            vectors = [
+                abi.ChannelVector(view.moved(-columns.pad, first), min(self.lanes, depth - first))
+                for view, depth in _group_sources(site, group, groups)
+                for first in range(0, depth, self.lanes)
+            ]
+            out, depth = self.destination(site, group * channels, channels), sum(part.channels for part in vectors)
+            geometry = (rows.pad, rows.dilation, columns.dilation)
+            calls.append(
+                abi.Winograd(out, vectors, len(vectors), depth, weights, *geometry, runs, len(runs), capacity, *scratch)
+            )
+        return calls
+
+
+def _patch_runs(columns: Span, dilation: int) -> list[abi.PatchRun]:
+    """The patches that touch these columns. A patch covers x and x + dilation."""
+    runs = []
+    for first in range(columns.start, min(columns.start + dilation, columns.stop)):
+        start = first - first // dilation % PATCH * dilation
+        runs.append(abi.PatchRun(0, start, len(range(start, columns.stop, PATCH * dilation))))
+    return runs

@@ -1,0 +1,144 @@
+"""The native model, its executor for one image, and the state of one run."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from tiler.geometry import AXES, Box, Size
+from tiler.models.executor import Job, Model, Read, Write, work_of
+from tiler.models.graph_model import specialise
+from tiler.models.native.footprints import Footprint
+from tiler.models.native.library import DRIVER, load_kernels
+from tiler.models.native.lowering import Lowered
+from tiler.models.native.program import Program
+from tiler.models.native.rings import Arena
+from tiler.models.native.scratch import Scratch, ScratchPlan
+from tiler.models.native.stages import split_into_stages
+from tiler.models.native.statistics import Partial, Totals, combine, kernel_for
+from tiler.models.native.stream_pass import StreamPass
+from tiler.models.native.target import Target
+from tiler.models.operations import Constant, Statistic
+
+MAX_PROGRAMS = 6  # a row of cores needs three: its two ends, and all between
+
+
+class NativeModel(Model):
+    executor = "native"
+
+    def __init__(self, lowered: Lowered, target: Target, weight_bytes: int) -> None:
+        self.lowered, self.target, self.weight_bytes = lowered, target, weight_bytes
+        self.geometry = next(iter(lowered.geometries.values()))
+        operations = (node.operation for node in lowered.graph.nodes)
+        accumulators = [kernel_for(operation) for operation in operations if isinstance(operation, Statistic)]
+        self.kernels = load_kernels(
+            [DRIVER, *accumulators, *(layer.kernel for layer in lowered.layers.values())], target
+        )
+
+    def prepare(self, job: Job) -> NativeExecutor:
+        return NativeExecutor(self, job)
+
+
+class NativeExecutor:
+    input_dtype = np.dtype(np.float32)
+
+    def __init__(self, model: NativeModel, job: Job) -> None:
+        lowered = model.lowered
+        self.kernels, self.weight_bytes = model.kernels, model.weight_bytes
+        self.graph, self.heads = specialise(lowered.graph, lowered.geometries, job)
+        self.size = self.graph.size
+        stages = split_into_stages(self.graph)
+        self.passes = [
+            StreamPass(
+                self.graph, lowered.layers, stage, self.heads if stage is stages[-1] else [], job, model.target.lanes
+            )
+            for stage in stages
+        ]
+        self.scratch_plan = ScratchPlan(self.graph, stages)
+        self.scratch_bytes = sum(self.scratch_plan.file_bytes)
+
+    def check_seams(self, core: Size, read: Read) -> None:
+        """The geometry is derived, so there is nothing to sample."""
+
+    @contextmanager
+    def session(self, scratch: Path | None) -> Iterator[NativeSession]:
+        with ExitStack() as closing:
+            yield NativeSession(self, Scratch(self.scratch_plan, scratch, closing))
+
+
+class NativeSession:
+    def __init__(self, executor: NativeExecutor, scratch: Scratch) -> None:
+        self.executor, self.scratch = executor, scratch
+        nodes = executor.graph.nodes.items()
+        self.vectors = {name: node.operation.values for name, node in nodes if isinstance(node.operation, Constant)}
+        self.partials: dict[Box, Partial] = {}  # of the current pass, by core
+
+    def worker(self, index: int) -> StreamWorker:
+        return StreamWorker(self, self.executor.passes[index])
+
+    def finish(self, index: int) -> None:
+        graph = self.executor.graph
+        partials = [self.partials.pop(core) for core in sorted(self.partials)]
+        for name in self.executor.passes[index].stage.statistics:
+            rows, columns = graph.sizes[graph.nodes[name].inputs[0]]
+            self.vectors[name] = combine(graph.nodes[name], partials, rows * columns)
+
+
+class StreamWorker:
+    def __init__(self, session: NativeSession, stream_pass: StreamPass) -> None:
+        self._session, self._pass, self._graph = session, stream_pass, session.executor.graph
+        self._arena = Arena()
+        self._totals = Totals(self._graph.nodes[name] for name in stream_pass.stage.statistics)
+        self._programs: OrderedDict[tuple[Footprint, Footprint], tuple[Program, float]] = OrderedDict()
+
+    def __call__(self, cores: Sequence[Box], read: Read, write: Write) -> float:
+        return sum(self._compute(core, read, write) for core in cores)
+
+    def _compute(self, core: Box, read: Read, write: Write) -> float:
+        session, graph, is_last = self._session, self._graph, not self._pass.stage.statistics
+        (rows, down), (columns, across) = (self._pass.footprint(axis, core[axis]) for axis in AXES)
+
+        def moved(tensor: str, box: Box) -> Box:
+            """From the coordinates of the core that the program was made for, to this core's."""
+            if not (down or across):
+                return box
+            return box.shifted(down // graph.strides[0][tensor], across // graph.strides[1][tensor])
+
+        def read_tensor(tensor: str, box: Box, pixels: np.ndarray) -> None:
+            if tensor == graph.image.name:
+                read(moved(tensor, box), pixels)
+            elif tensor in session.vectors:
+                pixels[0, 0] = session.vectors[tensor]
+            else:
+                session.scratch.read(tensor, moved(tensor, box), pixels)
+
+        def write_tensor(tensor: str, box: Box, pixels: np.ndarray) -> None:
+            if not is_last:
+                session.scratch.write(tensor, moved(tensor, box), pixels)
+            for output in graph.outputs if is_last else ():
+                if output.node == tensor:
+                    write(output.name, moved(tensor, box), pixels if output.has_channel_axis else pixels[..., 0])
+
+        program, work = self._program(rows, columns)
+        self._totals.reset()
+        program.run(read_tensor, write_tensor)
+        if not is_last:
+            session.partials[core] = self._totals.snapshot()
+        return work
+
+    def _program(self, rows: Footprint, columns: Footprint) -> tuple[Program, float]:
+        key = rows, columns
+        if key not in self._programs:
+            layout = self._pass.stream.lay_out(rows, columns)
+            if not self._arena.holds(layout.buffer_floats, layout.zero_floats):
+                self._programs.clear()  # they would keep the old memory alive
+            elif len(self._programs) == MAX_PROGRAMS:
+                self._programs.popitem(last=False)
+            program = Program(self._pass.stream, layout, self._session.executor.kernels, self._arena, self._totals)
+            self._programs[key] = program, work_of(self._pass, Box(rows.core, columns.core))
+        self._programs.move_to_end(key)
+        return self._programs[key]

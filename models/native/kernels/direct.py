@@ -1,0 +1,54 @@
+"""Direct convolution. Weights are [panel of output channels][source][row tap][column tap][channel][panel]."""
+
+from tiler.models.native.abi import Convolution, RowTaps
+from tiler.models.native.kernels.finishing import finish, pixel
+from tiler.models.native.kernels.registers import register_tile
+from tiler.models.native.kernels.simd import stack_vectors
+from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, inline, kernel, phase
+
+
+@inline
+def first_source_row(rows: RowTaps, y: int) -> int:
+    return y // rows.period * rows.stride + rows.first
+
+
+def build(pixels: int, vectors: int) -> Kernel:
+    zeros, add_outer, _, spill = register_tile(pixels, vectors)
+    panel, tile_vectors = vectors * LANES, pixels * vectors
+
+    @phase
+    def multiply(pointer: Pointer, first_row: int, x: int, weights: Pointer, results: Pointer) -> None:
+        sums = zeros()
+        for index in range(pointer[0].source_count):
+            source = pointer[0].sources[index]
+            for row in range(pointer[0].rows.length):
+                start = pixel(source.pixels, first_row + row * pointer[0].rows.spacing, x)
+                for _ in range(source.length):
+                    for channel in range(source.channels):
+                        sums = add_outer(sums, start + channel, source.pixels.step, weights)
+                        weights = weights + panel
+                    start = start + source.spacing
+        spill(sums, results)
+
+    @phase
+    def fill_panel(pointer: Pointer, y: int, start: int, stop: int, first_channel: int) -> None:
+        conv = pointer[0]
+        results = stack_vectors(tile_vectors)
+        first_row = first_source_row(conv.rows, y)
+        for x in range(start, stop, pixels):
+            multiply(pointer, first_row, x, conv.weights + first_channel * conv.depth, results)
+            for lane in range(0, min(panel, conv.out.channels - first_channel), LANES):
+                finish(conv.out, results + lane, panel, y, x, min(pixels, stop - x), 1, first_channel + lane)
+
+    @kernel(Convolution)
+    def run(pointer: Pointer, first_row: int, end_row: int) -> None:
+        conv = pointer[0]
+        x = conv.out.start
+        while x < conv.out.stop:
+            for channel in range(0, conv.out.channels, panel):
+                for y in range(first_row, end_row):
+                    if y % conv.rows.period == conv.rows.phase:
+                        fill_panel(pointer, y, x, min(x + conv.sweep, conv.out.stop), channel)
+            x += conv.sweep
+
+    return run

@@ -1,0 +1,75 @@
+"""The last phase of every kernel: apply the epilogue, and store."""
+
+from typing import Any
+
+from tiler.models.epilogue import ACTIVATIONS
+from tiler.models.native.abi import Destination, View
+from tiler.models.native.kernels.maths import gelu, sigmoid
+from tiler.models.native.kernels.simd import at_least, at_most, fma, load, stack_vectors, store, store_first, where
+from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, Vector, inline, kernel, phase
+
+NONE, CLAMP, LEAKY, HARDSWISH, SIGMOID, SILU, GELU = range(len(ACTIVATIONS))
+
+
+@inline
+def pixel(view: View, y: int, x: int) -> Pointer:
+    return view.rows[y] + (view.offset + x * view.step)
+
+
+@inline
+def _activate(activation: int, x: Vector, low: Vector, high: Vector) -> Vector:
+    if activation == CLAMP:
+        return at_most(at_least(x, low), high)
+    if activation == NONE:
+        return x
+    if activation == LEAKY:
+        return where(x < 0.0, x * low, x)
+    if activation == HARDSWISH:
+        return x * at_most(at_least(fma(x, 1 / 6, 0.5), 0.0), 1.0)
+    if activation == GELU:
+        return gelu(x)
+    return sigmoid(x) * x if activation == SILU else sigmoid(x)
+
+
+@inline
+def finish(
+    out: Destination, results: Pointer, step: int, y: int, x: int, count: int, spacing: int, channel: int
+) -> None:
+    """Stores one vector of channels for `count` pixels, `spacing` columns apart, from results `step` floats apart."""
+    constants = out.constants + channel
+    gain, bias = load(constants), load(constants + out.pitch)
+    low, high = load(constants + 2 * out.pitch), load(constants + 3 * out.pitch)
+    scale, shift = load(constants + 4 * out.pitch), load(constants + 5 * out.pitch)
+    to, residual = pixel(out.pixels, y, x) + channel, pixel(out.residual, y, x) + channel
+    lanes = out.channels - channel
+    for index in range(count):
+        value = fma(load(results + index * step), gain, bias)
+        if out.has_residual:
+            value = value + load(residual + index * spacing * out.residual.step)
+        value = fma(_activate(out.activation, value, low, high), scale, shift)
+        if lanes >= LANES:
+            store(to + index * spacing * out.pixels.step, value)
+        else:
+            store_first(to + index * spacing * out.pixels.step, value, lanes)
+
+
+def lanewise_kernel(record: type, compute: Any, pixels: int) -> Kernel:
+    """A kernel in which channels do not mix. `compute(arguments, y, x, count, channel, results)` fills `results`."""
+
+    @phase
+    def row(pointer: Pointer, y: int) -> None:
+        arguments = pointer[0]
+        out = arguments.out
+        results = stack_vectors(pixels)
+        for x in range(out.start, out.stop, pixels):
+            count = min(pixels, out.stop - x)
+            for channel in range(0, out.channels, LANES):
+                compute(arguments, y, x, count, channel, results)
+                finish(out, results, LANES, y, x, count, 1, channel)
+
+    @kernel(record)
+    def run(pointer: Pointer, first_row: int, end_row: int) -> None:
+        for y in range(first_row, end_row):
+            row(pointer, y)
+
+    return run

@@ -1,0 +1,130 @@
+"""Transcendental functions of vectors, to about the precision of float32. All keep NaN."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.extending import intrinsic
+from numpy.polynomial import Polynomial
+
+from tiler.models.native.kernels.simd import (
+    FLOATS,
+    absolute,
+    at_least,
+    at_most,
+    copy_sign,
+    emit_math,
+    exponent_of,
+    fma,
+    power_of_two,
+    round_even,
+    vector,
+    where,
+)
+from tiler.models.native.kernels.toolkit import LANES, Vector, inline
+
+LN2 = math.log(2)
+LN2_HEAD = 355 / 512  # so few bits that whole multiples of it are exact
+
+
+def _fitted(function: Callable[[float], float], start: float, stop: float, degree: int, weight: Any = None) -> Any:
+    """A least-squares polynomial for the function, as an intrinsic."""
+    points = (start + stop) / 2 + (stop - start) / 2 * np.cos(np.linspace(0.001, np.pi - 0.001, 1000))
+    weights = weight and [weight(point) for point in points]
+    coefficients = Polynomial.fit(points, [function(point) for point in points], degree, w=weights).convert().coef
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total, *rest = (FLOATS([float(np.float32(coefficient))] * LANES) for coefficient in coefficients[::-1])
+        for coefficient in rest:
+            total = emit_math(builder, "fmuladd", total, values[0], coefficient)
+        return total
+
+    return intrinsic(lambda _, x: (vector(vector), lower))
+
+
+_expm1_over_x = _fitted(lambda x: math.expm1(x) / x, -LN2 / 2, LN2 / 2, 5)
+_atanh_over_x = _fitted(lambda square: math.atanh(square**0.5) / square**0.5, 0, 0.12, 4)
+_erf_over_x = _fitted(lambda square: math.erf(square**0.5) / square**0.5, 0, 1, 6)
+_log_erfc_over_x = _fitted(lambda x: math.log(math.erfc(x)) / x, 0, 4, 7, lambda x: x * math.erfc(x) + 1e-6)
+
+
+@inline
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """`exp(x) = scale * (1 + excess)`. From 88.4 up it is infinite, a little before float32 overflows."""
+    x = at_most(at_least(x, -88.0), 88.7)
+    doublings = round_even(x * (1 / LN2))
+    rest = fma(doublings, LN2_HEAD - LN2, fma(doublings, -LN2_HEAD, x))
+    return power_of_two(doublings), rest * _expm1_over_x(rest)
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    scale, excess = _exp_parts(x)
+    return scale * (excess + 1.0)
+
+
+@inline
+def expm1(x: Vector) -> Vector:
+    scale, excess = _exp_parts(at_most(x, 88.0))
+    return fma(scale, excess, scale - 1.0)
+
+
+@inline
+def log1p_small(x: Vector) -> Vector:
+    """For x from -1/2 to 1."""
+    ratio = x / (x + 2.0)
+    return 2.0 * ratio * _atanh_over_x(ratio * ratio)
+
+
+@inline
+def log(x: Vector) -> Vector:
+    is_tiny = x < 2.0**-100
+    normal = x * where(is_tiny, 2.0**64, 1.0)
+    doublings = at_most(exponent_of(normal * 1.25), 126.0)
+    mantissa = normal * power_of_two(0.0 - doublings)
+    result = fma(doublings - where(is_tiny, 64.0, 0.0), LN2, log1p_small(mantissa - 1.0))
+    return where(x == 0.0, -math.inf, where(x < 0.0, math.nan, where(x == math.inf, x, result)))
+
+
+@inline
+def sigmoid(x: Vector) -> Vector:
+    return 1.0 / (1.0 + exp(0.0 - x))
+
+
+@inline
+def tanh(x: Vector) -> Vector:
+    shortfall = expm1(-2.0 * absolute(x))
+    return copy_sign(shortfall / (shortfall + 2.0), x)
+
+
+@inline
+def _erfc(x: Vector) -> Vector:
+    """For x from 0 up, to an absolute error of 1e-7."""
+    return where(x > 4.0, 0.0, exp(x * _log_erfc_over_x(x)))
+
+
+@inline
+def erf(x: Vector) -> Vector:
+    return where(absolute(x) < 1.0, x * _erf_over_x(x * x), copy_sign(1.0 - _erfc(absolute(x)), x))
+
+
+@inline
+def gelu(x: Vector) -> Vector:
+    tail = 0.5 * _erfc(absolute(x) * math.sqrt(0.5))
+    return x * where(x < 0.0, tail, 1.0 - tail)
+
+
+@inline
+def softplus(x: Vector) -> Vector:
+    return at_least(x, 0.0) + log1p_small(exp(0.0 - absolute(x)))
+
+
+@inline
+def maximum(a: Vector, b: Vector) -> Vector:
+    return where(b == b, at_least(a, b), b)
+
+
+@inline
+def minimum(a: Vector, b: Vector) -> Vector:
+    return where(b == b, at_most(a, b), b)

@@ -1,0 +1,75 @@
+"""Unrolled operations on blocks of vectors, which LLVM keeps in registers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from tiler.models.native.kernels.simd import FLOATS, emit_load, emit_math, emit_splat, emit_store, vector
+from tiler.models.native.kernels.toolkit import LANES
+
+I64 = ir.IntType(64)
+
+
+def _at(builder: Any, pointer: Any, step: Any, index: int) -> Any:
+    return builder.gep(pointer, [builder.mul(step, I64(index))])
+
+
+class RegisterTile(NamedTuple):
+    zeros: Any
+    add_outer: Any
+    add_lanewise: Any
+    spill: Any
+
+
+def register_tile(pixels: int, vectors: int) -> RegisterTile:
+    """The microkernel: pixels x vectors accumulators. Pixels lie `step` floats apart, and weights are adjacent."""
+    tile = types.UniTuple(vector, pixels * vectors)
+
+    @intrinsic
+    def zeros(_: Any) -> Any:
+        return tile(), lambda context, builder, *_: context.make_tuple(builder, tile, [FLOATS(None)] * len(tile))
+
+    def accumulation(load_pixel: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            sums, source, step, weights = values
+            factors = [emit_load(builder, _at(builder, weights, I64(LANES), v)) for v in range(vectors)]
+            updated = []
+            for p in range(pixels):
+                value = load_pixel(builder, _at(builder, source, step, p))
+                for v, factor in enumerate(factors):
+                    previous = builder.extract_value(sums, p * vectors + v)
+                    updated.append(emit_math(builder, "fmuladd", value, factor, previous))
+            return context.make_tuple(builder, tile, updated)
+
+        return intrinsic(lambda _, sums, source, step, weights: (tile(tile, source, types.int64, weights), lower))
+
+    @intrinsic
+    def spill(_: Any, sums: Any, out: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            for index in range(len(tile)):
+                emit_store(builder, _at(builder, values[1], I64(LANES), index), builder.extract_value(values[0], index))
+
+        return types.void(tile, out), lower
+
+    add_outer = accumulation(lambda builder, pointer: emit_splat(builder, builder.load(pointer)))
+    return RegisterTile(zeros, add_outer, accumulation(emit_load), spill)
+
+
+def linear_map(matrix: np.ndarray) -> Any:
+    """`apply(source, step, out, out_step)` for a matrix of -1, 0 and 1. A zero never touches its input."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source, step, out, out_step = values
+        inputs = [emit_load(builder, _at(builder, source, step, index)) for index in range(matrix.shape[1])]
+        for index, row in enumerate(matrix):
+            total, *added = (inputs[column] for column in np.flatnonzero(row > 0))
+            for term in added:
+                total = builder.fadd(total, term)
+            for column in np.flatnonzero(row < 0):
+                total = builder.fsub(total, inputs[column])
+            emit_store(builder, _at(builder, out, out_step, index), total)
+
+    return intrinsic(lambda _, source, step, out, out_step: (types.void(source, types.int64, out, types.int64), lower))

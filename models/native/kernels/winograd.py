@@ -1,0 +1,136 @@
+"""Winograd convolution over 2x2 output patches, anchored on the whole image's grid.
+
+Patches are transformed until the scratch is full, and then share one pass over the weights, which are
+[panel of output channels][product][input channel][panel]. A patch may overhang the rows and columns asked for: what
+it reads there reaches only outputs that are not stored.
+"""
+
+from tiler.models.native.abi import PatchRun, Winograd
+from tiler.models.native.kernels.finishing import finish, pixel
+from tiler.models.native.kernels.registers import linear_map, register_tile
+from tiler.models.native.kernels.simd import prefetch, stack_vectors
+from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, kernel, phase
+from tiler.models.native.winograd_schemes import PATCH, scheme, scratch_layout
+
+
+def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
+    transforms = scheme(taps, stride)
+    spread, gather = linear_map(transforms.spread), linear_map(transforms.gather)
+    products, inputs = transforms.spread.shape
+    zeros, add_outer, _, spill = register_tile(pixels, vectors)
+    input_plane, input_vector, product_plane, product_block = scratch_layout(products, pixels, vectors, LANES)
+    panel, half_spread, half_gathered = vectors * LANES, inputs * products, products * PATCH
+
+    @phase
+    def transform_inputs(pointer: Pointer, run: PatchRun, first_slot: int) -> None:
+        conv = pointer[0]
+        partial = stack_vectors(half_spread)
+        first_row, block_size = run.y * stride - conv.row_pad, conv.vector_count * input_vector
+        for index in range(conv.vector_count):
+            view = conv.vectors[index].pixels
+            step = view.step * conv.column_dilation
+            slot = first_slot % pixels
+            to = conv.transformed + (first_slot // pixels * block_size + index * input_vector + slot * LANES)
+            for patch in range(run.length):
+                for row in range(inputs):
+                    source = pixel(view, first_row + row * conv.row_dilation, run.x * stride)
+                    spread(source + patch * PATCH * stride * step, step, partial + row * products * LANES, LANES)
+                for column in range(products):
+                    spread(
+                        partial + column * LANES, products * LANES, to + column * input_plane, products * input_plane
+                    )
+                to, slot = to + LANES, slot + 1
+                if slot == pixels:
+                    to, slot = to + (block_size - input_plane), 0
+
+    @phase
+    def multiply(pointer: Pointer, panel_weights: Pointer, blocks: int) -> None:
+        conv = pointer[0]
+        for product in range(products * products):
+            upcoming = panel_weights + (product + 1) * conv.depth * panel
+            for block in range(blocks):
+                weights = panel_weights + product * conv.depth * panel
+                source = conv.transformed + (block * conv.vector_count * input_vector + product * input_plane)
+                sums = zeros()
+                for index in range(conv.vector_count):
+                    for lane in range(conv.vectors[index].channels):
+                        if vectors > 2:  # wide layers' weights do not stay in the cache
+                            prefetch(upcoming)
+                            upcoming = upcoming + LANES
+                        sums = add_outer(sums, source + lane, LANES, weights)
+                        weights = weights + panel
+                    source = source + input_vector
+                spill(sums, conv.products + (block * product_block + product * product_plane))
+
+    @phase
+    def transform_outputs(pointer: Pointer, count: int, first_slot: int, lane: int) -> None:
+        conv = pointer[0]
+        partial = stack_vectors(half_gathered)
+        slot = first_slot % pixels
+        source = conv.products + (first_slot // pixels * product_block + slot * panel + lane)
+        for patch in range(count):
+            for column in range(products):
+                gather(
+                    source + column * product_plane,
+                    products * product_plane,
+                    partial + column * LANES,
+                    products * LANES,
+                )
+            for row in range(PATCH):
+                gather(
+                    partial + row * products * LANES, LANES, conv.results + (row * count + patch) * PATCH * LANES, LANES
+                )
+            source, slot = source + panel, slot + 1
+            if slot == pixels:
+                source, slot = source + (product_block - pixels * panel), 0
+
+    @phase
+    def store_outputs(pointer: Pointer, run: PatchRun, channel: int, first_row: int, end_row: int) -> None:
+        conv = pointer[0]
+        spacing, width = conv.column_dilation, run.length * PATCH
+        skipped = 1 if run.x < conv.out.start else 0
+        count = width - skipped - (1 if run.x + (width - 1) * spacing >= conv.out.stop else 0)
+        for row in range(PATCH):
+            y = run.y + row * conv.row_dilation
+            if first_row <= y < end_row:
+                results = conv.results + (row * width + skipped) * LANES
+                finish(conv.out, results, LANES, y, run.x + skipped * spacing, count, spacing, channel)
+
+    @phase
+    def flush(pointer: Pointer, runs: int, patches: int, first_row: int, end_row: int) -> None:
+        conv = pointer[0]
+        for channel in range(0, conv.out.channels, panel):
+            multiply(
+                pointer, conv.weights + channel * products * products * conv.depth, (patches + pixels - 1) // pixels
+            )
+            slot = 0
+            for index in range(runs):
+                run = conv.pending[index]
+                for lane in range(0, min(panel, conv.out.channels - channel), LANES):
+                    transform_outputs(pointer, run.length, slot, lane)
+                    store_outputs(pointer, run, channel + lane, first_row, end_row)
+                slot += run.length
+
+    @kernel(Winograd)
+    def run(pointer: Pointer, first_row: int, end_row: int) -> None:
+        conv = pointer[0]
+        runs = patches = 0
+        for y in range(first_row - conv.row_dilation, end_row):
+            starts_patches = y // conv.row_dilation % PATCH == 0
+            if not starts_patches or (y < first_row and y + conv.row_dilation >= end_row):
+                continue
+            for index in range(conv.run_count):
+                x, remaining = conv.runs[index].x, conv.runs[index].length
+                while remaining > 0:
+                    piece = PatchRun(y, x, min(remaining, conv.capacity - patches))
+                    transform_inputs(pointer, piece, patches)
+                    conv.pending[runs] = piece
+                    runs, patches = runs + 1, patches + piece.length
+                    x, remaining = x + piece.length * PATCH * conv.column_dilation, remaining - piece.length
+                    if patches == conv.capacity:
+                        flush(pointer, runs, patches, first_row, end_row)
+                        runs = patches = 0
+        if patches:
+            flush(pointer, runs, patches, first_row, end_row)
+
+    return run

@@ -1,0 +1,88 @@
+"""A node with its kernel chosen and its constants packed, and what that kernel is called with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tiler.geometry import Box, round_up
+from tiler.models.epilogue import ACTIVATIONS
+from tiler.models.graph import Node
+from tiler.models.native.abi import Destination, View
+from tiler.models.native.target import Target
+from tiler.models.specialise import SizedGraph
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a layer runs in one program."""
+
+    graph: SizedGraph
+    node: Node
+    box: Box  # what it computes
+    rows_per_step: int
+    view: Callable[[str], View]
+    scratch: int  # an address
+
+    def channels(self, name: str) -> int:
+        return self.graph.nodes[name].channels
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    kernel: str
+    constants: np.ndarray  # see Destination
+
+    @property
+    def cost(self) -> float:
+        """Roughly, multiplications per output pixel."""
+        return 8.0 * self.constants.shape[1]
+
+    @property
+    def period(self) -> tuple[int, int]:
+        """Its arithmetic repeats every so many rows and columns of output."""
+        return 1, 1
+
+    @property
+    def overreach(self) -> int:
+        """How many pixels its loads may stray from those that it needs, on either axis."""
+        return 0
+
+    @property
+    def pixels_per_step(self) -> int:
+        """The least that one call should compute."""
+        return 128
+
+    @property
+    def scratch_floats(self) -> int:
+        return 0
+
+    def calls(self, site: Site) -> list[Any]:
+        """A record of abi.py for each call of the kernel in a step."""
+        raise NotImplementedError
+
+    def destination(self, site: Site, first_channel: int = 0, channels: int | None = None) -> Destination:
+        node, epilogue = site.node, site.node.epilogue
+        pixels = site.view(node.name).moved(channels=first_channel)
+        residual = site.view(epilogue.residual).moved(channels=first_channel) if epilogue.residual else pixels
+        return Destination(
+            pixels,
+            *site.box.columns,
+            channels or node.channels,
+            self.constants[:, first_channel:],
+            self.constants.shape[1],
+            ACTIVATIONS.index(epilogue.activation),
+            epilogue.residual is not None,
+            residual,
+        )
+
+
+def pack_constants(node: Node, target: Target) -> np.ndarray:
+    """With a spare vector, so that a load from any channel stays inside."""
+    packed = np.zeros((len(node.epilogue.constants), round_up(node.channels, target.lanes) + target.lanes), np.float32)
+    for row, constant in zip(packed, node.epilogue.constants, strict=True):
+        row[: node.channels] = constant
+    return packed

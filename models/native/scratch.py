@@ -1,0 +1,71 @@
+"""Tensors that wait on disk between passes. The files have no name, so not even a killed run leaves them behind."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tiler.errors import BudgetError
+from tiler.files import read_rows, write_rows
+from tiler.geometry import Box
+from tiler.models.native.stages import Stage
+from tiler.models.specialise import SizedGraph
+
+
+class ScratchPlan:
+    """Which file holds each tensor. A file is reused once its tensor is dead: rewriting pages beats allocating them."""
+
+    def __init__(self, graph: SizedGraph, stages: Sequence[Stage]) -> None:
+        self.graph = graph
+        self.files: dict[str, int] = {}
+        self.file_bytes: list[int] = []
+        last_use = {name: index for index, stage in enumerate(stages) for name in stage.given}
+        for index, stage in enumerate(stages[:-1]):
+            for name in stage.written:
+                (rows, columns), channels = graph.sizes[name], graph.nodes[name].channels
+                busy = {file for held, file in self.files.items() if last_use[held] >= index}
+                self.files[name] = self._choose(4 * rows * columns * channels, busy)
+
+    def _choose(self, needed: int, busy: set[int]) -> int:
+        """The smallest free file that is large enough, or else the largest."""
+        free = [file for file in range(len(self.file_bytes)) if file not in busy]
+        if not free:
+            self.file_bytes.append(needed)
+            return len(self.file_bytes) - 1
+        file = min(free, key=lambda file: (self.file_bytes[file] < needed, abs(self.file_bytes[file] - needed)))
+        self.file_bytes[file] = max(self.file_bytes[file], needed)
+        return file
+
+
+class Scratch:
+    def __init__(self, plan: ScratchPlan, folder: Path | None, closing: ExitStack) -> None:
+        self._plan, self._folder = plan, folder
+        new_file = partial(tempfile.TemporaryFile, "w+b", buffering=0, dir=folder)
+        with self._explained():
+            self._files = [closing.enter_context(new_file()) for _ in plan.file_bytes]
+
+    def read(self, name: str, box: Box, pixels: np.ndarray) -> None:
+        with self._explained():
+            read_rows(self._files[self._plan.files[name]].fileno(), pixels, *self._place(name, box))
+
+    def write(self, name: str, box: Box, pixels: np.ndarray) -> None:
+        with self._explained():
+            write_rows(self._files[self._plan.files[name]].fileno(), pixels, *self._place(name, box))
+
+    def _place(self, name: str, box: Box) -> tuple[int, int]:
+        pixel_bytes = 4 * self._plan.graph.nodes[name].channels
+        row_bytes = self._plan.graph.sizes[name][1] * pixel_bytes
+        return box.rows.start * row_bytes + box.columns.start * pixel_bytes, row_bytes
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            folder = self._folder or tempfile.gettempdir()
+            raise BudgetError(
+                f"Cannot use {folder} for scratch files: {error.strerror}. Pass another as scratch=."
+            ) from error

@@ -1,0 +1,1 @@
+"""From ONNX to our graph. Importing this package imports onnx."""

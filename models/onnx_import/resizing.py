@@ -1,0 +1,86 @@
+"""Resize, and spreading a pooled vector back over the image."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tiler.geometry import AXES
+from tiler.models.formula import Extent, Formula, apply
+from tiler.models.onnx_import.builder import Call, rule
+from tiler.models.onnx_import.reshaping import select_channels
+from tiler.models.onnx_import.values import COLUMNS, ROWS, Factor, NotLocal, Refusal, Tensor
+from tiler.models.operations import Resize
+from tiler.models.resampling import COORDINATE_MODES, Interpolation
+
+
+@rule("Resize", "Upsample")
+def resize(call: Call) -> Tensor:
+    x, is_old = call.x, call.opset < 11
+    axes = [axis % x.rank for axis in call.get("axes", range(x.rank))]
+    scales = dict(zip(axes, call.numbers(1 if is_old else 2, "scales"), strict=False))
+    sizes = dict(zip(axes, call.numbers(3), strict=False))
+    if x.node.size is None and sizes:
+        return _spread(call, x, [sizes.get(axis, 1) for axis in range(x.rank)])
+    spatial = x.spatial_axes()
+    if any(scales.get(a, 1) != 1 or sizes.get(a, x.shape[a]) != x.shape[a] for a in axes if a not in spatial):
+        raise Refusal("it resizes the batch or the channels")
+    factors, size = zip(
+        *(_scaled(call, axis, scales.get(spatial[axis], 1), sizes.get(spatial[axis])) for axis in AXES), strict=True
+    )
+    interpolation = _interpolation(call, is_old, factors)
+    return call.resampled(Resize(interpolation, factors), x, size)
+
+
+@rule("Expand", on_integers=True)
+def expand(call: Call) -> Tensor:
+    lengths = call.numbers(1)
+    x = replace(call.x, axes=((),) * (len(lengths) - call.x.rank) + call.x.axes)
+    return _spread(call, x, [1] * (x.rank - len(lengths)) + lengths)
+
+
+def _spread(call: Call, x: Tensor, lengths: list[Any]) -> Tensor:
+    grown = [axis for axis, length in enumerate(lengths) if not x.axes[axis] and length != 1]
+    if not grown:
+        return x
+    if x.channels == 1 and len(grown) == 1 and isinstance(lengths[grown[0]], int) and grown[0] > 0:
+        return select_channels(call, x, np.zeros(lengths[grown[0]], np.int64), grown[0])
+    if x.size or len(grown) != 2 or not all(isinstance(lengths[axis], Formula) for axis in grown):
+        raise NotLocal("it spreads its input to a fixed size")
+    x = x.with_axis(grown[0], (Factor(ROWS),)).with_axis(grown[1], (Factor(COLUMNS),))
+    return replace(x, size=(lengths[grown[0]], lengths[grown[1]]))
+
+
+def _scaled(call: Call, axis: int, scale: Any, target: Any) -> tuple[Any, Extent]:
+    """The scale, where the sizes do not imply it, and the output's size."""
+    size = call.x.map_size[axis]
+    if isinstance(target, Formula):
+        return None, target
+    if target is not None:  # an export at one size writes a whole factor as a constant size
+        declared = call.probe(size)
+        if not call.builder.declared[axis] or (target % declared and declared % target):
+            raise NotLocal(f"it resizes every image to {target} pixels")
+        return None, size * (target // declared) if target >= declared else size // (declared // target)
+    if isinstance(scale, Formula) or scale != int(scale):
+        return scale, apply("int", apply("float32", apply("mul", size, scale)))
+    return scale, size * int(scale)
+
+
+def _interpolation(call: Call, is_old: bool, scales: tuple[Any, ...]) -> Interpolation:
+    mode = call.get("mode", "nearest").removeprefix("bi")
+    coordinates = call.get("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
+    given = [call.probe(scale) for scale in scales if scale is not None]
+    if coordinates not in COORDINATE_MODES:
+        raise Refusal(f"its coordinate mode is {coordinates}")
+    if call.get("antialias") or call.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Refusal("it uses antialias or keep_aspect_ratio_policy")
+    if coordinates == "align_corners" and any(scale % 1 and 1 / scale % 1 for scale in given):
+        raise Refusal("runtimes disagree on align_corners with a fractional scale")
+    rounding = call.get("nearest_mode", "round_prefer_floor")
+    if is_old:
+        if min(given) < 1 < max(given):
+            raise Refusal("it shrinks one axis and grows the other, which opset 10 leaves undefined")
+        rounding = "ceil" if min(given) < 1 else "floor"
+    return Interpolation(
+        mode, coordinates, rounding, call.get("cubic_coeff_a", -0.75), bool(call.get("exclude_outside"))
+    )

@@ -1,0 +1,118 @@
+"""Joining, cutting and padding, along channels or along rows and columns."""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tiler.geometry import AXES
+from tiler.models.formula import Extent, Formula, apply
+from tiler.models.onnx_import.builder import Call, rule
+from tiler.models.onnx_import.reshaping import select_channels
+from tiler.models.onnx_import.values import NotLocal, Refusal, Tensor, channel_axis
+from tiler.models.operations import Concat, Pad
+
+_TO_THE_END = 1 << 30  # exporters write some huge number
+
+
+@rule("Concat", on_integers=True)
+def concat(call: Call) -> Tensor:
+    if not all(isinstance(value, Tensor) for value in call.inputs):
+        raise NotLocal("it joins a constant, which fits only one image size")
+    return _joined(call, call.inputs, call.get("axis"))
+
+
+def _joined(call: Call, parts: list[Tensor], axis: int) -> Tensor:
+    if len({part.with_axis(part.require_channels(axis), ()).axes for part in parts}) > 1:
+        raise Refusal("its inputs are laid out differently")
+    return call.pixelwise(Concat(), parts, sum(part.channels for part in parts), axis)
+
+
+@rule("Split", on_integers=True)
+def split(call: Call) -> list[Tensor]:
+    x = call.x
+    axis = x.require_channels(call.get("axis", 0))
+    lengths = call.numbers(1, "split") or [-(-x.channels // call.output_count)] * call.output_count
+    ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [_selected(call, x, np.arange(x.channels)[start:stop], axis) for start, stop in ends]
+
+
+@rule("Gather", on_integers=True)
+def gather(call: Call) -> Tensor:
+    x, indices = call.x, call.constant(1)
+    axis = call.get("axis", 0) % x.rank
+    if indices.ndim > 1:
+        raise Refusal("its indices have several axes")
+    if x.axes[axis] or indices.size > 1:
+        x = _selected(call, x, np.arange(x.channels)[indices.ravel()], x.require_channels(axis))
+    return x if indices.ndim else replace(x, axes=x.axes[:axis] + x.axes[axis + 1 :])
+
+
+def _selected(call: Call, x: Tensor, indices: np.ndarray, axis: int) -> Tensor:
+    if not len(indices):
+        raise Refusal("its result is empty")
+    return replace(select_channels(call, x, indices, axis), returns=x.returns)
+
+
+@rule("Slice", on_integers=True)
+def slice_(call: Call) -> Tensor:
+    x, starts = call.x, call.numbers(1, "starts")
+    axes, steps = call.numbers(3, "axes") or range(len(starts)), call.numbers(4) or [1] * len(starts)
+    for axis, start, stop, step in zip(axes, starts, call.numbers(2, "ends"), steps, strict=True):
+        if x.is_spatial(axis):
+            x = _cropped(call, x, x.spatial_axes().index(axis % x.rank), start, stop, step)
+        elif x.axes[axis] or not [0][start:stop:step]:
+            x = _selected(call, x, np.arange(x.channels)[start:stop:step], x.require_channels(axis))
+    return x
+
+
+def _cropped(call: Call, x: Tensor, axis: int, start: Extent, stop: Extent, step: int) -> Tensor:
+    size = list(x.map_size)
+    if step < 0:
+        raise NotLocal("it flips the image")
+    if not isinstance(stop, Formula) and stop >= min(call.probe(size[axis]), _TO_THE_END):
+        stop = size[axis]
+    if (isinstance(start, int) and start < 0) or (isinstance(stop, int) and stop >= 0):
+        raise NotLocal("it cuts out a fixed number of rows or columns")
+    start, stop = (_from_the_start(end, size[axis]) for end in (start, stop))
+    size[axis] = (stop - start - 1) // step + 1
+    pads, strides = ((-start, 0), (step, 1)) if axis == 0 else ((0, -start), (1, step))
+    return call.resampled(Pad(pads, strides=strides), x, size)
+
+
+def _from_the_start(index: Extent, size: Extent) -> Extent:
+    if isinstance(index, int):
+        return index if index >= 0 else size + index
+    return apply("where", apply("less", index, 0), apply("max", size + index, 0), apply("min", index, size))
+
+
+@rule("Pad", on_integers=True)
+def pad(call: Call) -> Tensor:
+    x, mode, amounts = call.x, call.get("mode", "constant"), call.numbers(1, "pads")
+    value = float(next(iter(call.numbers(2)), call.get("value", 0.0)))
+    axes = [axis % x.rank for axis in call.numbers(3) or range(x.rank)]
+    pads = {
+        axis: amounts[index :: len(axes)] for index, axis in enumerate(axes) if amounts[index :: len(axes)] != [0, 0]
+    }
+    for axis in [axis for axis in pads if not x.is_spatial(axis)]:
+        x = _with_padded_channels(call, x, axis, pads.pop(axis), mode, value)
+    if not pads:
+        return x
+    rows, columns = (pads.get(axis, [0, 0]) for axis in x.spatial_axes())
+    if mode != "constant" and min(map(call.probe, rows + columns)) < 0:
+        raise Refusal(f"it both crops and pads in mode {mode}")
+    only_grows = all(isinstance(amount, int) and amount >= 0 for amount in rows + columns)
+    size = [x.map_size[axis] + sum((rows, columns)[axis]) for axis in AXES]
+    return call.resampled(Pad((rows[0], columns[0]), mode, value, only_grows=only_grows), x, size)
+
+
+def _with_padded_channels(call: Call, x: Tensor, axis: int, amounts: list[Any], mode: Any, value: float) -> Tensor:
+    if not all(isinstance(amount, int) and amount >= 0 for amount in amounts) or axis == 0:
+        raise Refusal("it pads the batch, or crops the channels")
+    x.require_channels(axis)
+    if mode != "constant":
+        return select_channels(call, x, np.pad(np.arange(x.channels), amounts, mode), axis)
+    before, after = ([call.vector(np.full(amount, value))] if amount else [] for amount in amounts)
+    result = call.pixelwise(Concat(), [*before, x, *after], x.channels + sum(amounts))
+    return replace(result, axes=x.axes, dtype=x.dtype).with_axis(axis, channel_axis(result.channels))

@@ -1,0 +1,102 @@
+"""Convolutions and pools."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tiler.geometry import AXES
+from tiler.models.formula import Extent, apply
+from tiler.models.onnx_import.builder import Call, rule
+from tiler.models.onnx_import.reshaping import select_channels
+from tiler.models.onnx_import.values import NotLocal, Refusal, Tensor, channel_axis
+from tiler.models.operations import Conv, Pool, Taps
+
+
+@rule("Conv", "ConvTranspose")
+def conv(call: Call) -> Tensor:
+    return convolved(call, call.constant(1), call.constant(2, 0.0))
+
+
+def convolved(call: Call, weights: np.ndarray, bias: Any) -> Tensor:
+    x, groups, transposed = call.x, call.get("group", 1), call.operator == "ConvTranspose"
+    x.require_nchw()
+    if transposed:
+        weights = np.concatenate([group.swapaxes(0, 1) for group in np.split(weights, groups)])
+    if weights.shape[1] * groups != x.channels or len(weights) % groups:
+        raise ValueError(f"weights of shape {weights.shape} in {groups} groups do not fit {x.channels} channels")
+    if weights.shape[1] == 1 < groups < len(weights):  # several filters for each channel: repeat it, to be depthwise
+        x, groups = select_channels(call, x, np.arange(groups).repeat(len(weights) // groups), 1), len(weights)
+    weights, bias = weights.astype(np.float32), np.float64(bias)
+    if x.node.size is None and weights.shape[2:] == (1, 1) and not any(call.get("pads", [])):
+        return call.pixelwise(Conv((Taps(), Taps()), weights, groups), [x], len(weights), 1, bias=bias)
+    geometry = _transposed_geometry if transposed else _geometry
+    taps, size = zip(*(geometry(call, axis, weights.shape[2 + axis]) for axis in AXES), strict=True)
+    result = call.resampled(Conv(taps, weights, groups, transposed), x, size, len(weights), bias=bias)
+    return replace(result, returns="logits").with_axis(1, channel_axis(len(weights)))
+
+
+@rule("MaxPool", on_integers=True)
+@rule("AveragePool")
+def pool(call: Call) -> Tensor:
+    x, kernel = call.x, call.get("kernel_shape")
+    x.require_nchw()
+    taps, size = zip(*(_geometry(call, axis, kernel[axis]) for axis in AXES), strict=True)
+    if list(kernel) == list(map(call.probe, x.map_size)) and list(map(call.probe, size)) == [1, 1] != list(kernel):
+        raise NotLocal(f"its {kernel[0]}x{kernel[1]} kernel spans the whole map at the size that the file declares")
+    kind = "max" if call.operator == "MaxPool" else "mean"
+    return call.resampled(Pool(kind, taps, bool(call.get("count_include_pad"))), x, size)
+
+
+@rule("MatMul", "Gemm")
+def matrix_product(call: Call) -> Tensor:
+    if isinstance(call.inputs[1], Tensor):
+        raise NotLocal("it multiplies two tensors that both depend on the image, as attention does")
+    x, matrix = call.x, call.constant(1)
+    axis = x.require_channels(-1)
+    if matrix.ndim != 2 or call.get("transA"):
+        raise Refusal("it is not a product of each pixel's channels with one matrix")
+    weights = (matrix if call.get("transB") else matrix.T).astype(np.float32)[:, :, None, None]
+    if weights.shape[1] != x.channels:
+        raise ValueError(f"a matrix of shape {matrix.shape} does not fit {x.channels} channels")
+    product = call.pixelwise(Conv((Taps(), Taps()), weights), [x], len(weights), axis, gain=call.get("alpha", 1.0))
+    return call.epilogue(product, bias=call.get("beta", 1.0) * product.per_channel(call.constant(2, np.zeros(1))))
+
+
+def _taps(call: Call, axis: int, count: int) -> Taps:
+    pads = call.get("pads", [0] * 4) if call.get("auto_pad", "NOTSET") in ("NOTSET", "") else [0] * 4
+    taps = Taps(count, call.get("strides", [1, 1])[axis], call.get("dilations", [1, 1])[axis], *pads[axis::2])
+    if min(taps.count, taps.stride, taps.dilation) < 1:
+        raise ValueError("its kernel, strides and dilations must be positive")
+    return taps
+
+
+def _with_total_padding(call: Call, taps: Taps, total: Extent) -> Taps:
+    before = total // 2 if call.get("auto_pad") == "SAME_UPPER" else total - total // 2
+    return replace(taps, pad=before, pad_end=total - before)
+
+
+def _geometry(call: Call, axis: int, count: int) -> tuple[Taps, Extent]:
+    taps, size = _taps(call, axis, count), call.x.map_size[axis]
+    if call.get("auto_pad", "").startswith("SAME"):
+        output = (size - 1) // taps.stride + 1
+        last_step = apply("mod", size - 1, taps.stride) + 1 if taps.stride > 1 else 1
+        return _with_total_padding(call, taps, apply("max", taps.extent - last_step, 0)), output
+    room = size + (taps.pad + taps.pad_end - taps.extent)
+    if call.get("ceil_mode"):  # but no window starts in the padding at the end
+        room = apply("min", room + (taps.stride - 1), size + (taps.pad - 1))
+    return taps, room // taps.stride + 1
+
+
+def _transposed_geometry(call: Call, axis: int, count: int) -> tuple[Taps, Extent]:
+    taps, size = _taps(call, axis, count), call.x.map_size[axis]
+    excess = taps.extent - taps.stride + call.get("output_padding", [0, 0])[axis]
+    is_same = call.get("auto_pad", "").startswith("SAME")
+    if call.get("output_shape") and not call.builder.declared[axis]:
+        raise NotLocal("its output_shape fits only one image size")
+    if call.get("output_shape"):
+        total = call.probe(size) * taps.stride + excess - call.get("output_shape")[axis - 2]
+        taps = _with_total_padding(call, taps, total) if total >= 0 else replace(taps, pad=0, pad_end=total)
+    elif is_same:
+        taps = _with_total_padding(call, taps, max(excess, 0))
+    return taps, size * taps.stride + (excess - taps.pad - taps.pad_end)

@@ -1,0 +1,209 @@
+"""The executor for any model that is called on one window, or one batch of windows, at a time."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tiler.errors import ModelError
+from tiler.geometry import AXES, Box, Size, Span
+from tiler.models.executor import Head, Read, Worker, Write, extent_of, owned, work_of
+
+Results = Mapping[str, np.ndarray]  # by head, each batch x rows x columns, and perhaps x channels
+Infer = Callable[[Iterable[np.ndarray]], Iterator[Results]]  # a stream, so that copies can overlap with compute
+
+_WINDOW_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class WindowExecutor:
+    """Its own only pass, and its own session."""
+
+    infer: Infer
+    size: Size
+    bands: int
+    input_dtype: np.dtype[Any]
+    heads: Sequence[Head]
+    uncropped: Sequence[Size]  # what each head measures before the image's padding is cropped from it
+    sample_seams: Callable[[WindowExecutor, Size, Read], float | None] | None = None
+    batch: int = 1
+    weight_bytes: int = 0
+    activation_bytes: int = 0  # for each pixel of a window, where known
+    scratch_bytes = 0
+
+    @property
+    def passes(self) -> list[WindowExecutor]:
+        return [self]
+
+    @property
+    def extent(self) -> Size:
+        rows, columns = (min(self.size[a], *(extent_of(h.geometry[a], h.shape[a]) for h in self.heads)) for a in AXES)
+        return rows, columns
+
+    @property
+    def alignment(self) -> Size:
+        rows, columns = (math.lcm(*(head.geometry[axis].alignment for head in self.heads)) for axis in AXES)
+        return rows, columns
+
+    @property
+    def halo(self) -> Size:
+        rows, columns = (max(head.geometry[axis].halo for head in self.heads) for axis in AXES)
+        return rows, columns
+
+    @property
+    def preferred_core(self) -> Size:
+        """Small enough to stay in the cache, unless the halo would then be much of the window."""
+        cached = min(256, math.isqrt(_WINDOW_BYTES // (self.bands * self.input_dtype.itemsize)))
+        rows, columns = (max(cached, min(16 * halo, 1024), 4 * halo) for halo in self.halo)
+        return rows, columns
+
+    @property
+    def smallest_share(self) -> int:
+        return math.prod(self.preferred_core)
+
+    def window(self, axis: int, core: Span) -> Span:
+        core = Span(core.start, self.size[axis]) if core.stop >= self.extent[axis] else core
+        grids = (replace(head.geometry[axis], alignment=self.alignment[axis]) for head in self.heads)
+        return reduce(Span.hull, (grid.window(core, self.size[axis]) for grid in grids))
+
+    def reads(self, axis: int, core: Span) -> list[Span]:
+        return [self.window(axis, core)]
+
+    def work(self, axis: int, core: Span) -> np.ndarray:
+        return np.array([self.window(axis, core).size], float)
+
+    def worker_bytes(self, core: Box) -> int:
+        area = work_of(self, core)
+        results = sum(math.prod(h.shape[2:]) * h.dtype.itemsize / math.prod(h.geometry.stride) for h in self.heads)
+        return int(self.batch * area * (2 * (self.bands * self.input_dtype.itemsize + results) + self.activation_bytes))
+
+    def write_rows(self, core: Size) -> int:
+        return core[0]
+
+    def check_seams(self, core: Size, read: Read) -> float | None:
+        return self.sample_seams(self, core, read) if self.sample_seams else None
+
+    def session(self, scratch: Path | None) -> AbstractContextManager[WindowExecutor]:
+        return nullcontext(self)
+
+    def worker(self, index: int) -> Worker:
+        return _WindowWorker(self)
+
+    def finish(self, index: int) -> None:
+        """Windows share nothing."""
+
+    def result_sizes(self, size: Size) -> list[Size]:
+        """Of each head, for a window whose size differs from the image's by a multiple of the alignment."""
+        sizes = (
+            [whole[a] - (self.size[a] - size[a]) // head.geometry[a].stride for a in AXES]
+            for head, whole in zip(self.heads, self.uncropped, strict=True)
+        )
+        return [(rows, columns) for rows, columns in sizes]
+
+    def resized(self, size: Size) -> WindowExecutor:
+        sizes = self.result_sizes(size)
+        heads = [replace(head, shape=new + head.shape[2:]) for head, new in zip(self.heads, sizes, strict=True)]
+        return replace(self, size=size, heads=heads, uncropped=sizes)
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """A core along one axis: its window, and for each head what it keeps and where that lies in the result."""
+
+    window: Span
+    kept: list[Span]
+    within: list[slice]
+
+
+class _WindowWorker:
+    def __init__(self, executor: WindowExecutor) -> None:
+        self._executor = executor
+        self._cuts: dict[tuple[int, Span], _Cut] = {}
+        self._result_sizes: dict[Size, list[Size]] = {}
+
+    def __call__(self, cores: Sequence[Box], read: Read, write: Write) -> float:
+        executor, work = self._executor, 0
+        batches = self._batches([(self._cut(0, core.rows), self._cut(1, core.columns)) for core in cores])
+        windows = [[Box(rows.window, columns.window) for rows, columns in batch] for batch in batches]
+        stream = infer_windows(executor.infer, windows, executor.bands, executor.input_dtype, read)
+        for batch, boxes, results in zip(batches, windows, stream, strict=True):
+            work += len(boxes) * boxes[0].area
+            for index, head in enumerate(executor.heads):
+                for (rows, columns), result in zip(batch, self._checked(results, index, boxes), strict=True):
+                    write(
+                        head.name,
+                        Box(rows.kept[index], columns.kept[index]),
+                        result[rows.within[index], columns.within[index]],
+                    )
+        return work
+
+    def _cut(self, axis: int, core: Span) -> _Cut:
+        if (axis, core) not in self._cuts:
+            executor = self._executor
+            window = executor.window(axis, core)
+            kept = [
+                owned(head.geometry[axis], core, executor.extent[axis], head.shape[axis]) for head in executor.heads
+            ]
+            firsts = (head.geometry[axis].outputs(window).start for head in executor.heads)
+            self._cuts[axis, core] = _Cut(
+                window, kept, [span.shifted(-first).slice for span, first in zip(kept, firsts, strict=True)]
+            )
+        return self._cuts[axis, core]
+
+    def _batches(self, cuts: list[tuple[_Cut, _Cut]]) -> list[list[tuple[_Cut, _Cut]]]:
+        """Windows of one shape go together, a row of cores at a time."""
+        alike = defaultdict(list)
+        for rows, columns in cuts:
+            alike[rows.kept[0], columns.window.size].append((rows, columns))
+        batch = self._executor.batch
+        return [group[first : first + batch] for group in alike.values() for first in range(0, len(group), batch)]
+
+    def _checked(self, results: Results, index: int, boxes: list[Box]) -> np.ndarray:
+        head, size = self._executor.heads[index], boxes[0].shape
+        if size not in self._result_sizes:
+            self._result_sizes[size] = self._executor.result_sizes(size)
+        return checked_result(results, head, boxes, self._result_sizes[size][index])
+
+
+def infer_windows(
+    infer: Infer, batches: Sequence[Sequence[Box]], bands: int, dtype: np.dtype[Any], read: Read
+) -> Iterator[Results]:
+    """The model's results for each batch. Its errors pass through, with the window's coordinates."""
+
+    def pixels(boxes: Sequence[Box]) -> np.ndarray:
+        windows = np.empty((len(boxes), *boxes[0].shape, bands), dtype)
+        for box, window in zip(boxes, windows, strict=True):
+            read(box, window)
+        return windows
+
+    stream = infer(map(pixels, batches))
+    for boxes in batches:
+        try:
+            results = next(stream)
+        except Exception as error:
+            error.add_note(f"tiler was running the model on the window {', '.join(map(str, boxes))}.")
+            raise
+        yield results
+
+
+def checked_result(results: Results, head: Head, boxes: Sequence[Box], size: Size) -> np.ndarray:
+    result, expected = results.get(head.name, np.empty(0)), (len(boxes), *size, *head.shape[2:])
+    if result.shape != expected:
+        raise ModelError(
+            f"For the window {boxes[0]}, the model returned the shape {result.shape[1:]} and not {expected[1:]}. "
+            "Declare its stride, and as alignment the multiple that it needs sizes to be."
+        )
+    if not np.can_cast(result.dtype, head.dtype):
+        raise ModelError(
+            f"For the window {boxes[0]}, the model returned {result.dtype}, but earlier {head.dtype}. "
+            "Make it return one dtype."
+        )
+    return result

@@ -1,0 +1,53 @@
+"""The entry points. docs/api.md lists their options."""
+
+from typing import Any, Unpack
+
+from tiler import arguments
+from tiler.errors import OptionError
+from tiler.io.opening import open_raster
+from tiler.io.raster import Raster
+from tiler.models.executor import Model
+from tiler.models.loading import LoadOptions, load
+from tiler.options import OpenOptions, Options
+from tiler.planning import Plan
+
+
+def run(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) -> Any:
+    """Run a model over an image of any size, and return what it gives on the whole image.
+
+    >>> logits = tiler.run("net.onnx", array, core=96, halo=4)
+    >>> tiler.run("unet.onnx", "scene.npy", "classes.zarr", output="labels")
+
+    `model` goes through `load` and `source` through `open`. `out` is a path or a writable array.
+    """
+    return Plan(*resolve("run", model, source, options), out, options).run().output
+
+
+def plan(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) -> Plan:
+    """Check a run and work it out, without reading pixels.
+
+    >>> plan = tiler.plan("unet.onnx", "scene.npy", "logits.npy")
+    >>> print(plan)
+    >>> plan.run().stats
+    """
+    return Plan(*resolve("plan", model, source, options), out, options)
+
+
+def eager(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) -> Any:
+    """Run the model on the whole image as one window. This is what `run` equals.
+
+    >>> np.array_equal(tiler.eager("net.onnx", array), tiler.run("net.onnx", array, core=96))
+    True
+    """
+    if options.get("core") is not None:
+        raise OptionError("tiler.eager runs one window, so it takes no core=. Omit it, or call tiler.run.")
+    loaded, raster = resolve("eager", model, source, options)
+    return Plan(loaded, raster, out, options, one_window=True).run().output
+
+
+def resolve(function: str, model: Any, source: Any, options: Options) -> tuple[Model, Raster]:
+    arguments.known_options(function, options, Options.__annotations__)
+    given: dict[str, Any] = dict(options)
+    raster = open_raster(source, **{name: given[name] for name in given.keys() & OpenOptions.__annotations__})
+    for_load = given.keys() & LoadOptions.__annotations__.keys() - {"halo"}
+    return load(model, **{name: given[name] for name in for_load}), raster

@@ -1,0 +1,64 @@
+"""The options of `run` and `plan`. docs/api.md says what each means."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+from tiler import arguments
+from tiler.errors import OptionError
+from tiler.geometry import Size
+from tiler.machine import usable_cpus
+from tiler.models.loading import LoadOptions
+
+
+class OpenOptions(TypedDict, total=False):
+    axes: str | None
+    variable: str | None
+
+
+class Options(LoadOptions, OpenOptions, total=False):
+    core: Any
+    threads: int | None
+    memory: int | str | None
+    bands: Sequence[int] | None
+    mean: Any
+    std: Any
+    output: str
+    overwrite: bool
+    scratch: str | os.PathLike[str] | None
+    progress: bool | None
+    check: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options that say how to run, checked."""
+
+    core: Size | None
+    halo: Size | None
+    threads: int
+    memory: int | None
+    overwrite: bool
+    scratch: Path | None
+    progress: bool | None
+    check: bool
+
+    @classmethod
+    def of(cls, options: Options) -> "Settings":
+        threads, memory, scratch, progress = (
+            options.get(name) for name in ("threads", "memory", "scratch", "progress")
+        )
+        if scratch is not None and not (isinstance(scratch, str | os.PathLike) and Path(scratch).is_dir()):
+            raise OptionError(f"scratch={scratch!r} is not a folder. Create it, or omit it.")
+        return cls(
+            core=arguments.pixels("core", options.get("core"), 1),
+            halo=arguments.pixels("halo", options.get("halo"), 0),
+            threads=usable_cpus() if threads is None else arguments.whole_number("threads", threads, 1),
+            memory=None if memory is None else arguments.byte_count("memory", memory),
+            overwrite=arguments.flag("overwrite", options.get("overwrite", False)),
+            scratch=None if scratch is None else Path(scratch),
+            progress=None if progress is None else arguments.flag("progress", progress),
+            check=arguments.flag("check", options.get("check", True)),
+        )

@@ -1,0 +1,103 @@
+"""Chooses each pass's cores and threads: the fastest that fit in memory."""
+
+import math
+from dataclasses import dataclass
+
+from tiler.arguments import describe_bytes
+from tiler.errors import BudgetError
+from tiler.geometry import AXES, Size, describe_pair
+from tiler.io.blocks import cache_bytes
+from tiler.io.chunking import buffer_bytes
+from tiler.io.protocols import Source
+from tiler.machine import available_bytes
+from tiler.models.executor import Executor, Pass
+from tiler.options import Settings
+from tiler.outputs import Outputs
+from tiler.tiling import Tiling, checked_core, even_core, second_core
+
+_THREAD_BYTES = 4 << 20  # its stack, its programs, and a reader's scratch
+_MAX_REGION_FOR_BLOCKS = 2048
+_SMALLEST_CORE = 16
+
+
+@dataclass(frozen=True)
+class PassPlan:
+    sweep: Pass
+    tiling: Tiling
+    threads: int
+    cache_bytes: int
+    projected_bytes: int
+
+
+class Planner:
+    def __init__(self, executor: Executor, source: Source, outputs: Outputs, settings: Settings) -> None:
+        self._executor, self._source, self._outputs, self._settings = executor, source, outputs, settings
+        self._budget = available_bytes() // 2 if settings.memory is None else settings.memory
+
+    def plan(self) -> list[PassPlan]:
+        plans = [self._fastest_that_fits(sweep) for sweep in self._executor.passes]
+        needed = max(plan.projected_bytes for plan in plans)
+        if needed > self._budget:
+            limit = "half of the available memory" if self._settings.memory is None else "memory="
+            smaller = f", or a smaller core than {describe_pair(self._settings.core)}" if self._settings.core else ""
+            raise BudgetError(
+                f"This run needs {describe_bytes(needed)}, but {limit} allows {describe_bytes(self._budget)}. "
+                f'Pass memory="{math.ceil(needed / 2**20)}MiB" or more{smaller}.'
+            )
+        return plans
+
+    def _fastest_that_fits(self, sweep: Pass) -> PassPlan:
+        """Or, if none does, the smallest. Narrower cores come before fewer threads."""
+        threads = self._settings.threads
+        while True:
+            plan = self._narrowed(sweep, threads)
+            if plan.projected_bytes <= self._budget or plan.threads == 1:
+                return plan
+            threads = plan.threads // 2
+
+    def _narrowed(self, sweep: Pass, threads: int) -> PassPlan:
+        if self._settings.core:
+            return self._costed(sweep, checked_core(sweep, self._settings.core, self._source.shape[:2]), threads)
+
+        def within(limit: Size) -> PassPlan:
+            return self._costed(sweep, even_core(sweep, limit, self._grid(sweep), threads), threads)
+
+        rows, columns = (min(sweep.preferred_core[axis], sweep.extent[axis]) for axis in AXES)
+        plan = within((rows, columns))
+        while plan.projected_bytes > self._budget and max(rows, columns) > _SMALLEST_CORE:
+            limits = [(rows, columns * 2 // 3)] * (columns > _SMALLEST_CORE) + [(rows * 2 // 3, columns)] * (
+                rows > _SMALLEST_CORE
+            )
+            plans = {limit: within(limit) for limit in limits}
+            (rows, columns), plan = min(plans.items(), key=lambda item: item[1].projected_bytes)
+        return plan
+
+    def _is_last(self, sweep: Pass) -> bool:
+        return sweep is self._executor.passes[-1]
+
+    def _grid(self, sweep: Pass) -> Size:
+        return self._outputs.grid(sweep.alignment) if self._is_last(sweep) else sweep.alignment
+
+    def _costed(self, sweep: Pass, core: Size, threads: int) -> PassPlan:
+        # A region that spans the source's blocks decodes each of them once.
+        rows, columns = (min(side, _MAX_REGION_FOR_BLOCKS) for side in self._source.blocks or (1, 1))
+        tiling = Tiling.of(sweep.extent, core, self._grid(sweep), (rows, max(columns, core[1] * sweep.batch)))
+        threads = min(threads, tiling.region_count)
+        width = min(tiling.region[1], sweep.extent[1])
+        typical = second_core(sweep, core)
+        heights, widths = ([span.size for span in sweep.reads(axis, typical[axis])] for axis in AXES)
+        cache = (
+            cache_bytes(self._source, (max(heights), width + sum(widths) - typical.columns.size), threads)
+            if heights
+            else 0
+        )
+        per_thread = _THREAD_BYTES + sweep.worker_bytes(typical) + self._writer_bytes(sweep, core, width)
+        return PassPlan(sweep, tiling, threads, cache, self._executor.weight_bytes + cache + threads * per_thread)
+
+    def _writer_bytes(self, sweep: Pass, core: Size, width: int) -> int:
+        total = 0
+        for output in self._outputs.planned if self._is_last(sweep) else []:
+            down, across = output.product.head.geometry.stride
+            rows = min(sweep.write_rows(core), sweep.extent[0])
+            total += buffer_bytes(output.sink, output.spec, math.ceil(width / across), math.ceil(rows / down))
+        return total

@@ -1,0 +1,59 @@
+"""What a run did, or what a plan expects it to do."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiler.geometry import Size
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Each amplification is the ratio to one untiled run that reads every pixel once."""
+
+    tiles: int
+    read_pixels: int
+    max_read_shape: tuple[int, int, int]
+    max_read_bytes: int
+    read_amplification: float
+    compute_amplification: float
+    decode_amplification: float
+    passes: int
+    seconds: dict[str, float]  # "read", "compute" and "write" add up over threads; "check" and "total" are wall time
+
+
+@dataclass(frozen=True)
+class Report:
+    output: Any
+    stats: Stats
+    seam_error: float | None = None  # the largest that the seam check found, if it ran
+
+
+@dataclass
+class Tally:
+    """One thread's counts."""
+
+    tiles: int = 0
+    read_pixels: int = 0
+    largest_read: tuple[int, Size] = (0, (0, 0))
+    work: float = 0
+    seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(("read", "compute", "write"), 0.0))
+
+    def count_reads(self, pixels: int, largest: Size) -> None:
+        self.read_pixels += pixels
+        self.largest_read = max(self.largest_read, (math.prod(largest), largest))
+
+    @classmethod
+    def sum(cls, tallies: Iterable[Tally]) -> Tally:
+        total, seconds = cls(), Counter[str]()
+        for tally in tallies:
+            total.tiles += tally.tiles
+            total.work += tally.work
+            total.count_reads(tally.read_pixels, tally.largest_read[1])
+            seconds.update(tally.seconds)
+        total.seconds = dict(seconds)
+        return total
