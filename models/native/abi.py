@@ -101,7 +101,7 @@ class Winograd(NamedTuple):
     capacity: int  # patches that share one pass over the weights
     pending: Annotated[Any, "pointer", PatchRun]  # scratch, like the next three
     transformed: Floats
-    products: Floats
+    sums: Floats
     results: Floats
 
 

@@ -15,7 +15,7 @@ from tiler.models.graph import Node
 from tiler.models.native import abi
 from tiler.models.native.layer import Layer, Site, pack_constants
 from tiler.models.native.target import Target, Tile
-from tiler.models.native.winograd_schemes import PATCH, scheme, scratch_layout
+from tiler.models.native.winograd_schemes import PATCH, ScratchLayout, scheme, scratch_layout
 from tiler.models.operations import Conv, Taps
 
 CACHED_FLOATS = 96 << 10  # what stays in the second-level cache beside the rows that stream through it
@@ -158,15 +158,16 @@ class WinogradLayer(Layer):
     stride: int
     lanes: int
     tile: Tile
-    products: int
+    scratch: ScratchLayout
     vector_bound: int  # no group has more vectors of input channels
 
     @classmethod
     def of(cls, node: Node, conv: Conv, tile: Tile, target: Target) -> WinogradLayer:
         rows, columns = conv.taps
-        filters = scheme(rows.count, rows.stride).filter
+        transforms = scheme(rows.count, rows.stride)
+        filters = np.kron(transforms.filter, transforms.filter)[np.concatenate(transforms.planes_of_sums())]
         outputs, inputs = conv.weights.shape[:2]
-        transformed = np.kron(filters, filters) @ conv.weights.reshape(outputs, inputs, -1).swapaxes(1, 2)
+        transformed = filters @ conv.weights.reshape(outputs, inputs, -1).swapaxes(1, 2)
         return cls(
             f"winograd:{rows.count}:{rows.stride}:{tile.pixels}:{tile.vectors}",
             pack_constants(node, target),
@@ -175,7 +176,7 @@ class WinogradLayer(Layer):
             rows.stride,
             target.lanes,
             tile,
-            len(filters),
+            scratch_layout(transforms, *tile, target.lanes),
             (inputs - 1) // target.lanes + len(node.inputs),
         )
 
@@ -204,16 +205,15 @@ class WinogradLayer(Layer):
         """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
         if self.weights.shape[1] <= CACHED_FLOATS // 2:
             return 1
-        block_floats = self.products**2 * self.tile.pixels * self.lanes * (self.vector_bound + self.tile.vectors)
+        block_floats = self.vector_bound * self.scratch.input_vector + self.scratch.sum_block
         return 2 if self.weights.shape[1] <= CACHED_FLOATS else min(max(CACHED_FLOATS // block_floats, 8), 16)
 
     @property
     def _scratch_parts(self) -> list[int]:
-        layout = scratch_layout(self.products, *self.tile, self.lanes)
         patches = self._blocks * self.tile.pixels
         pending = round_up(patches * len(abi.PatchRun._fields) * 2, self.lanes)
-        inputs = self._blocks * self.vector_bound * layout.input_vector
-        return [pending, inputs, self._blocks * layout.product_block, patches * PATCH**2 * self.lanes]
+        inputs = self._blocks * self.vector_bound * self.scratch.input_vector
+        return [pending, inputs, self._blocks * self.scratch.sum_block, patches * PATCH**2 * self.lanes]
 
     def calls(self, site: Site) -> list[abi.Winograd]:
         rows, columns = _conv_of(site).taps

@@ -15,6 +15,8 @@ from tiler.models.native.abi import Destination, View
 from tiler.models.native.target import Target
 from tiler.models.specialise import SizedGraph
 
+STEP_FLOATS = 32 << 10
+
 
 @dataclass(frozen=True)
 class Site:
@@ -53,8 +55,8 @@ class Layer:
 
     @property
     def pixels_per_step(self) -> int:
-        """The least that one call should compute."""
-        return 128
+        """The least that one call should compute, so that few of its register tiles are part empty."""
+        return max(STEP_FLOATS // self.constants.shape[1], 128)
 
     @property
     def scratch_floats(self) -> int:

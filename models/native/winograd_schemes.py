@@ -4,6 +4,8 @@ A kernel is cut into pieces of at most three evenly spaced taps. Neither output 
 receptive field, so results do not depend on where a stripe ends.
 """
 
+import itertools
+from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
@@ -25,28 +27,36 @@ _PRODUCTS: dict[int, list[tuple[list[int], list[float], list[int]]]] = {
 
 
 class Scheme(NamedTuple):
-    """Along one axis, `outputs = gather @ ((spread @ inputs) * (filter @ taps))`."""
+    """Along one axis, the products are `(spread @ inputs) * (filter @ taps)`.
+
+    Products with the same share of the outputs add up in registers: sum `i` is of the products `ends[i]:ends[i + 1]`.
+    The outputs are `gather @ sums`.
+    """
 
     spread: np.ndarray
     filter: np.ndarray
+    ends: tuple[int, ...]
     gather: np.ndarray
 
-    @property
-    def products(self) -> int:
-        return len(self.spread)
+    def planes_of_sums(self) -> list[list[int]]:
+        """In two dimensions: for each sum, its products, numbered row by row."""
+        spans = [range(*ends) for ends in itertools.pairwise(self.ends)]
+        pairs = itertools.product(spans, spans)
+        return [[row * self.ends[-1] + column for row in rows for column in columns] for rows, columns in pairs]
 
 
 @cache
 def scheme(taps: int, stride: int) -> Scheme:
-    spread, filters, gather = [], [], []
+    by_share = defaultdict(list)
     for phase in range(stride):
         for first in range(phase, taps, 3 * stride):
             piece = range(first, taps, stride)[:3]
-            for inputs, weights, outputs in _PRODUCTS[len(piece)]:
-                spread.append(_placed(inputs, first, stride, taps + stride))
-                filters.append(_placed(weights, first, stride, taps))
-                gather.append(outputs)
-    return Scheme(np.array(spread), np.array(filters), np.array(gather).T)
+            for inputs, weights, share in _PRODUCTS[len(piece)]:
+                product = _placed(inputs, first, stride, taps + stride), _placed(weights, first, stride, taps)
+                by_share[tuple(share)].append(product)
+    spread, filters = zip(*itertools.chain(*by_share.values()), strict=True)
+    ends = tuple(itertools.accumulate(map(len, by_share.values()), initial=0))
+    return Scheme(np.array(spread), np.array(filters), ends, np.array(list(by_share)).T)
 
 
 def _placed(values: list[int] | list[float], first: int, stride: int, length: int) -> np.ndarray:
@@ -56,15 +66,16 @@ def _placed(values: list[int] | list[float], first: int, stride: int, length: in
 
 
 class ScratchLayout(NamedTuple):
-    """Strides, in floats, of transformed inputs [block][vector][product][pixel][lane] and of products
-    [block][product][pixel][channel]. An extra vector keeps planes from sharing cache sets."""
+    """Strides, in floats, of transformed inputs [block][vector][product][pixel][lane] and of sums
+    [block][sum][pixel][channel]. An extra vector keeps planes from sharing cache sets."""
 
     input_plane: int
     input_vector: int
-    product_plane: int
-    product_block: int
+    sum_plane: int
+    sum_block: int
 
 
-def scratch_layout(products: int, pixels: int, vectors: int, lanes: int) -> ScratchLayout:
-    input_plane, product_plane = pixels * lanes, (pixels * vectors + 1) * lanes
-    return ScratchLayout(input_plane, products**2 * input_plane + lanes, product_plane, products**2 * product_plane)
+def scratch_layout(transforms: Scheme, pixels: int, vectors: int, lanes: int) -> ScratchLayout:
+    products, sums = len(transforms.spread) ** 2, transforms.gather.shape[1] ** 2
+    input_plane, sum_plane = pixels * lanes, (pixels * vectors + 1) * lanes
+    return ScratchLayout(input_plane, products * input_plane + lanes, sum_plane, sums * sum_plane)

@@ -5,6 +5,8 @@ Patches are transformed until the scratch is full, and then share one pass over 
 it reads there reaches only outputs that are not stored.
 """
 
+import numpy as np
+
 from tiler.models.native.abi import PatchRun, Winograd
 from tiler.models.native.kernels.finishing import finish, pixel
 from tiler.models.native.kernels.registers import linear_map, register_tile
@@ -16,10 +18,14 @@ from tiler.models.native.winograd_schemes import PATCH, scheme, scratch_layout
 def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
     transforms = scheme(taps, stride)
     spread, gather = linear_map(transforms.spread), linear_map(transforms.gather)
-    products, inputs = transforms.spread.shape
+    (products, inputs), sums = transforms.spread.shape, transforms.gather.shape[1]
     zeros, add_outer, _, spill = register_tile(pixels, vectors)
-    input_plane, input_vector, product_plane, product_block = scratch_layout(products, pixels, vectors, LANES)
-    panel, half_spread, half_gathered = vectors * LANES, inputs * products, products * PATCH
+    input_plane, input_vector, sum_plane, sum_block = scratch_layout(transforms, pixels, vectors, LANES)
+    panel, half_spread, half_gathered = vectors * LANES, inputs * products, sums * PATCH
+    # The planes of transformed inputs, in the order of the weights, and where each sum's planes end.
+    planes = np.concatenate(transforms.planes_of_sums())
+    plane_ends = np.cumsum([0, *map(len, transforms.planes_of_sums())])
+    adds_planes = products > sums
 
     @phase
     def transform_inputs(pointer: Pointer, run: PatchRun, first_slot: int) -> None:
@@ -46,43 +52,38 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
     @phase
     def multiply(pointer: Pointer, panel_weights: Pointer, blocks: int) -> None:
         conv = pointer[0]
-        for product in range(products * products):
-            upcoming = panel_weights + (product + 1) * conv.depth * panel
+        for total in range(sums * sums):
+            first, end = (plane_ends[total], plane_ends[total + 1]) if adds_planes else (total, total + 1)
+            upcoming = panel_weights + end * conv.depth * panel
             for block in range(blocks):
-                weights = panel_weights + product * conv.depth * panel
-                source = conv.transformed + (block * conv.vector_count * input_vector + product * input_plane)
-                sums = zeros()
-                for index in range(conv.vector_count):
-                    for lane in range(conv.vectors[index].channels):
-                        if vectors > 2:  # wide layers' weights do not stay in the cache
-                            prefetch(upcoming)
-                            upcoming = upcoming + LANES
-                        sums = add_outer(sums, source + lane, LANES, weights)
-                        weights = weights + panel
-                    source = source + input_vector
-                spill(sums, conv.products + (block * product_block + product * product_plane))
+                weights, tile = panel_weights + first * conv.depth * panel, zeros()
+                for product in range(first, end):
+                    plane = planes[product] if adds_planes else product
+                    source = conv.transformed + (block * conv.vector_count * input_vector + plane * input_plane)
+                    for index in range(conv.vector_count):
+                        for lane in range(conv.vectors[index].channels):
+                            if vectors > 2:  # wide layers' weights do not stay in the cache
+                                prefetch(upcoming)
+                                upcoming = upcoming + LANES
+                            tile = add_outer(tile, source + lane, LANES, weights)
+                            weights = weights + panel
+                        source = source + input_vector
+                spill(tile, conv.sums + (block * sum_block + total * sum_plane))
 
     @phase
     def transform_outputs(pointer: Pointer, count: int, first_slot: int, lane: int) -> None:
         conv = pointer[0]
         partial = stack_vectors(half_gathered)
         slot = first_slot % pixels
-        source = conv.products + (first_slot // pixels * product_block + slot * panel + lane)
+        source = conv.sums + (first_slot // pixels * sum_block + slot * panel + lane)
         for patch in range(count):
-            for column in range(products):
-                gather(
-                    source + column * product_plane,
-                    products * product_plane,
-                    partial + column * LANES,
-                    products * LANES,
-                )
+            for column in range(sums):
+                gather(source + column * sum_plane, sums * sum_plane, partial + column * LANES, sums * LANES)
             for row in range(PATCH):
-                gather(
-                    partial + row * products * LANES, LANES, conv.results + (row * count + patch) * PATCH * LANES, LANES
-                )
+                gather(partial + row * sums * LANES, LANES, conv.results + (row * count + patch) * PATCH * LANES, LANES)
             source, slot = source + panel, slot + 1
             if slot == pixels:
-                source, slot = source + (product_block - pixels * panel), 0
+                source, slot = source + (sum_block - pixels * panel), 0
 
     @phase
     def store_outputs(pointer: Pointer, run: PatchRun, channel: int, first_row: int, end_row: int) -> None:
