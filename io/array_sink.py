@@ -17,6 +17,7 @@ class ArraySink:
     """The caller's ndarray. It stays theirs, so `abort` leaves what was written."""
 
     chunks: Size = (1, 1)
+    efficient_columns = 1
 
     def __init__(self, array: Any) -> None:
         self._array = array

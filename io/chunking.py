@@ -23,8 +23,10 @@ class RegionWriter:
     A row of chunks is held from its first pixel to its last, so boxes should arrive roughly from the top down.
     """
 
-    def __init__(self, sink: Sink, region: Box) -> None:
-        self._sink, self._region, self._chunks = sink, region, sink.chunks
+    def __init__(self, sink: Sink, region: Box, gathers: bool = False) -> None:
+        """With `gathers`, a sink that has no chunks gets the whole region at once."""
+        self._sink, self._region = sink, region
+        self._chunks = (region.rows.stop, region.columns.size) if gathers and sink.chunks == (1, 1) else sink.chunks
         self._unfinished: dict[Box, _ChunkRow] = {}
 
     def write(self, box: Box, pixels: np.ndarray) -> None:

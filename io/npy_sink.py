@@ -13,6 +13,8 @@ from tiler.geometry import Box, Span
 from tiler.io.path_sink import PathSink
 from tiler.io.protocols import OutputSpec
 
+EFFICIENT_WRITE_BYTES = 16 << 10
+
 
 class NpySink(PathSink):
     """Rows are written at their offsets. Nothing is mapped, so a full disk is an error and never a signal."""
@@ -26,6 +28,7 @@ class NpySink(PathSink):
                 f"{path} would take {spec.nbytes >> 20:,} MiB, but its disk has {free >> 20:,} MiB free. "
                 "Make room, or write a compressed .zarr."
             )
+        self.efficient_columns = max(EFFICIENT_WRITE_BYTES // spec.pixel_bytes, 1)
         self._file: IO[bytes] | None = None
         self._offset = 0
         self._pixel_bytes = spec.pixel_bytes

@@ -15,6 +15,8 @@ from tiler.io.raster import Raster
 class PathSink(ABC):
     """A format adds `chunks`, `write`, and the hooks below."""
 
+    efficient_columns = 1
+
     def __init__(self, path: Path, spec: OutputSpec, *, overwrite: bool) -> None:
         self.path, self.spec = path, spec
         self._overwrite = overwrite

@@ -55,6 +55,10 @@ class Sink(Protocol):
     def chunks(self) -> Size:
         """Each box that is written covers whole chunks, up to the output's edge."""
 
+    @property
+    def efficient_columns(self) -> int:
+        """Narrower boxes cost more than copying them into a wider one would."""
+
     def open(self) -> None: ...
 
     def write(self, box: Box, pixels: np.ndarray) -> None:

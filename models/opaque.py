@@ -128,7 +128,7 @@ def _check_trim(halo: Size, trims: list[Fraction], strides: tuple[Fraction, Frac
     for axis, trim in enumerate(map(abs, trims)):
         if trim >= strides[axis] and trim > 2 * halo[axis]:
             raise GeometryError(
-                f"halo={describe_pair(halo)} is too small: the model's output and input sizes differ by {trim} px. "
+                f"halo={describe_pair(halo)} is too small: the output and input sizes differ by {trim} px. "
                 f"Pass halo={math.ceil(trim / 2)} or more."
             )
 

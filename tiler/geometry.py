@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -102,7 +101,8 @@ class AxisGeometry:
     shift: int = 0
 
     def outputs(self, core: Span) -> Span:
-        return Span(math.ceil(core.start / self.stride), math.ceil(core.stop / self.stride))
+        inputs, outputs = self.stride.as_integer_ratio()
+        return Span(-(-core.start * outputs // inputs), -(-core.stop * outputs // inputs))
 
     def reach(self, core: Span) -> Span:
         return core.shifted(self.shift).grown(self.halo)

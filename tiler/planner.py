@@ -17,6 +17,7 @@ from tiler.tiling import Tiling, checked_core, even_core, second_core
 
 _THREAD_BYTES = 4 << 20  # its stack, its programs, and a reader's scratch
 _MAX_REGION_FOR_BLOCKS = 2048
+_MAX_GATHERED_BYTES = 8 << 20
 _SMALLEST_CORE = 16
 
 
@@ -25,6 +26,7 @@ class PassPlan:
     sweep: Pass
     tiling: Tiling
     threads: int
+    gathers: bool  # whether the cores of a region are written together
     cache_bytes: int
     projected_bytes: int
 
@@ -81,7 +83,12 @@ class Planner:
     def _costed(self, sweep: Pass, core: Size, threads: int) -> PassPlan:
         # A region that spans the source's blocks decodes each of them once.
         rows, columns = (min(side, _MAX_REGION_FOR_BLOCKS) for side in self._source.blocks or (1, 1))
-        tiling = Tiling.of(sweep.extent, core, self._grid(sweep), (rows, max(columns, core[1] * sweep.batch)))
+        least = rows, max(columns, core[1] * sweep.batch)
+        wide = Tiling.of(sweep.extent, core, self._grid(sweep), (rows, max(least[1], self._efficient_columns())))
+        gathered = self._region_bytes(wide)
+        is_small = gathered <= _MAX_GATHERED_BYTES and (threads == 1 or wide.region_count >= 4 * threads)
+        gathers = self._is_last(sweep) and is_small and core[1] < min(self._efficient_columns(), sweep.extent[1])
+        tiling = wide if gathers else Tiling.of(sweep.extent, core, self._grid(sweep), least)
         threads = min(threads, tiling.region_count)
         width = min(tiling.region[1], sweep.extent[1])
         typical = second_core(sweep, core)
@@ -91,8 +98,23 @@ class Planner:
             if heights
             else 0
         )
-        per_thread = _THREAD_BYTES + sweep.worker_bytes(typical) + self._writer_bytes(sweep, core, width)
-        return PassPlan(sweep, tiling, threads, cache, self._executor.weight_bytes + cache + threads * per_thread)
+        per_thread = (
+            _THREAD_BYTES + sweep.worker_bytes(typical) + self._writer_bytes(sweep, core, width) + gathers * gathered
+        )
+        return PassPlan(
+            sweep, tiling, threads, gathers, cache, self._executor.weight_bytes + cache + threads * per_thread
+        )
+
+    def _efficient_columns(self) -> int:
+        return max(
+            math.ceil(o.sink.efficient_columns * o.product.head.geometry.stride[1]) for o in self._outputs.planned
+        )
+
+    def _region_bytes(self, tiling: Tiling) -> int:
+        area = math.prod(map(min, tiling.region, tiling.extent))
+        return sum(
+            area * o.spec.pixel_bytes // math.prod(o.product.head.geometry.stride) for o in self._outputs.planned
+        )
 
     def _writer_bytes(self, sweep: Pass, core: Size, width: int) -> int:
         total = 0

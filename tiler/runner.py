@@ -72,7 +72,9 @@ class PassRunner:
 
     def _fill(self, region: Region, worker: Worker, tally: Tally) -> None:
         boxes = {name: self._output_box(output, region.box) for name, output in self._outputs.items()}
-        writers = {name: RegionWriter(output.sink, boxes[name]) for name, output in self._outputs.items()}
+        writers = {
+            name: RegionWriter(output.sink, boxes[name], self._plan.gathers) for name, output in self._outputs.items()
+        }
         pixels_per_output = region.box.area / max(sum(box.area for box in boxes.values()), 1)
         reported = 0
 

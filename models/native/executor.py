@@ -106,7 +106,8 @@ class StreamWorker:
             """From the coordinates of the core that the program was made for, to this core's."""
             if not (down or across):
                 return box
-            return box.shifted(down // graph.strides[0][tensor], across // graph.strides[1][tensor])
+            tall, wide = graph.strides[0][tensor], graph.strides[1][tensor]
+            return box.shifted(down * tall.denominator // tall.numerator, across * wide.denominator // wide.numerator)
 
         def read_tensor(tensor: str, box: Box, pixels: np.ndarray) -> None:
             if tensor == graph.image.name:
