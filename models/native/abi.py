@@ -99,6 +99,7 @@ class Winograd(NamedTuple):
     runs: Annotated[Any, "pointer", PatchRun]  # of any one row of patches
     run_count: int
     capacity: int  # patches that share one pass over the weights
+    block_floats: int
     pending: Annotated[Any, "pointer", PatchRun]  # scratch, like the next three
     transformed: Floats
     sums: Floats

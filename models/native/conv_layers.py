@@ -15,7 +15,7 @@ from tiler.models.graph import Node
 from tiler.models.native import abi
 from tiler.models.native.layer import Layer, Site, pack_constants
 from tiler.models.native.target import Target, Tile
-from tiler.models.native.winograd_schemes import PATCH, ScratchLayout, scheme, scratch_layout
+from tiler.models.native.winograd_schemes import PATCH, scheme
 from tiler.models.operations import Conv, Taps
 
 CACHED_FLOATS = 96 << 10  # what stays in the second-level cache beside the rows that stream through it
@@ -28,13 +28,13 @@ def lower_conv(node: Node, conv: Conv, source_channels: Sequence[int], target: T
     outputs, inputs = len(conv.weights) // conv.groups, conv.weights.shape[1]
     if conv.groups > 1 and inputs == outputs == 1:
         return DirectLayer.depthwise(node, conv, target)
-    tile = _best_tile(outputs, target)
+    tile, source_channels = _best_tile(outputs, target), [channels // conv.groups for channels in source_channels]
     rows, columns = conv.taps
     is_square = (rows.count, rows.stride) == (columns.count, columns.stride) and not conv.transposed
     is_even = rows.stride == 1 or rows.dilation == columns.dilation == 1
     if is_square and is_even and inputs >= WINOGRAD_CHANNELS.get((rows.count, rows.stride), math.inf):
-        return WinogradLayer.of(node, conv, tile, target)
-    return DirectLayer.dense(node, conv, source_channels if conv.groups == 1 else [inputs], tile, target)
+        return WinogradLayer.of(node, conv, source_channels, tile, target)
+    return DirectLayer.dense(node, conv, source_channels, tile, target)
 
 
 def _best_tile(channels: int, target: Target) -> Tile:
@@ -158,16 +158,17 @@ class WinogradLayer(Layer):
     stride: int
     lanes: int
     tile: Tile
-    scratch: ScratchLayout
-    vector_bound: int  # no group has more vectors of input channels
+    block_floats: int
+    has_one_panel: bool
 
     @classmethod
-    def of(cls, node: Node, conv: Conv, tile: Tile, target: Target) -> WinogradLayer:
+    def of(cls, node: Node, conv: Conv, source_channels: Sequence[int], tile: Tile, target: Target) -> WinogradLayer:
         rows, columns = conv.taps
         transforms = scheme(rows.count, rows.stride)
         filters = np.kron(transforms.filter, transforms.filter)[np.concatenate(transforms.planes_of_sums())]
         outputs, inputs = conv.weights.shape[:2]
         transformed = filters @ conv.weights.reshape(outputs, inputs, -1).swapaxes(1, 2)
+        input_vectors = sum(math.ceil(channels / target.lanes) for channels in source_channels)
         return cls(
             f"winograd:{rows.count}:{rows.stride}:{tile.pixels}:{tile.vectors}",
             pack_constants(node, target),
@@ -176,8 +177,8 @@ class WinogradLayer(Layer):
             rows.stride,
             target.lanes,
             tile,
-            scratch_layout(transforms, *tile, target.lanes),
-            (inputs - 1) // target.lanes + len(node.inputs),
+            max(input_vectors, tile.vectors) * transforms.vector_floats(tile.pixels, target.lanes),
+            outputs // conv.groups <= tile.vectors * target.lanes,
         )
 
     @property
@@ -205,15 +206,14 @@ class WinogradLayer(Layer):
         """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
         if self.weights.shape[1] <= CACHED_FLOATS // 2:
             return 1
-        block_floats = self.vector_bound * self.scratch.input_vector + self.scratch.sum_block
-        return 2 if self.weights.shape[1] <= CACHED_FLOATS else min(max(CACHED_FLOATS // block_floats, 8), 16)
+        return min(max(CACHED_FLOATS // self.block_floats, 8), 16) if self.weights.shape[1] > CACHED_FLOATS else 2
 
     @property
     def _scratch_parts(self) -> list[int]:
-        patches = self._blocks * self.tile.pixels
+        """Pending runs, transformed inputs, sums and results."""
+        patches, planes = self._blocks * self.tile.pixels, self._blocks * self.block_floats
         pending = round_up(patches * len(abi.PatchRun._fields) * 2, self.lanes)
-        inputs = self._blocks * self.vector_bound * self.scratch.input_vector
-        return [pending, inputs, self._blocks * self.scratch.sum_block, patches * PATCH**2 * self.lanes]
+        return [pending, 0 if self.has_one_panel else planes, planes, patches * PATCH**2 * self.lanes]
 
     def calls(self, site: Site) -> list[abi.Winograd]:
         rows, columns = _conv_of(site).taps
@@ -234,7 +234,19 @@ class WinogradLayer(Layer):
             out, depth = self.destination(site, group * channels, channels), sum(part.channels for part in vectors)
             geometry = (rows.pad, rows.dilation, columns.dilation)
             calls.append(
-                abi.Winograd(out, vectors, len(vectors), depth, weights, *geometry, runs, len(runs), capacity, *scratch)
+                abi.Winograd(
+                    out,
+                    vectors,
+                    len(vectors),
+                    depth,
+                    weights,
+                    *geometry,
+                    runs,
+                    len(runs),
+                    capacity,
+                    self.block_floats,
+                    *scratch,
+                )
             )
         return calls
 

@@ -12,11 +12,9 @@ from tiler.models.native.executor import NativeModel
 from tiler.models.native.layer import Layer
 from tiler.models.native.lowering import Lowered, lower
 from tiler.models.native.target import Tile, host_target
-from tiler.models.native.winograd_schemes import ScratchLayout
 from tiler.models.resampling import Interpolation
 
-_RECORDS = [AxisGeometry, Epilogue, Formula, Geometry, Graph, Interpolation, Lowered, Node, Output, Requirement]
-_RECORDS += [ScratchLayout, Tile]
+_RECORDS = [AxisGeometry, Epilogue, Formula, Geometry, Graph, Interpolation, Lowered, Node, Output, Requirement, Tile]
 _CLASSES = {
     record.__name__: record
     for record in (*_RECORDS, operations.Taps, *operations.Operation.__subclasses__(), *Layer.__subclasses__())

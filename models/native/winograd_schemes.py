@@ -38,6 +38,10 @@ class Scheme(NamedTuple):
     ends: tuple[int, ...]
     gather: np.ndarray
 
+    def vector_floats(self, patches: int, lanes: int) -> int:
+        """The scratch for one vector of channels. A spare vector keeps neighbours from sharing cache sets."""
+        return (len(self.spread) ** 2 * patches + 1) * lanes
+
     def planes_of_sums(self) -> list[list[int]]:
         """In two dimensions: for each sum, its products, numbered row by row."""
         spans = [range(*ends) for ends in itertools.pairwise(self.ends)]
@@ -63,19 +67,3 @@ def _placed(values: list[int] | list[float], first: int, stride: int, length: in
     row = np.zeros(length)
     row[first::stride][: len(values)] = values
     return row
-
-
-class ScratchLayout(NamedTuple):
-    """Strides, in floats, of transformed inputs [block][vector][product][pixel][lane] and of sums
-    [block][sum][pixel][channel]. An extra vector keeps planes from sharing cache sets."""
-
-    input_plane: int
-    input_vector: int
-    sum_plane: int
-    sum_block: int
-
-
-def scratch_layout(transforms: Scheme, pixels: int, vectors: int, lanes: int) -> ScratchLayout:
-    products, sums = len(transforms.spread) ** 2, transforms.gather.shape[1] ** 2
-    input_plane, sum_plane = pixels * lanes, (pixels * vectors + 1) * lanes
-    return ScratchLayout(input_plane, products * input_plane + lanes, sum_plane, sums * sum_plane)

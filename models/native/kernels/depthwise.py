@@ -21,7 +21,7 @@ def build(pixels: int) -> Kernel:
             for column in range(source.length):
                 sums = add_lanewise(sums, start + column * source.spacing, source.pixels.step, weights)
                 weights = weights + LANES
-        spill(sums, results)
+        spill(sums, results, 0)
 
     @phase
     def fill_row(pointer: Pointer, y: int) -> None:

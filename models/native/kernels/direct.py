@@ -28,7 +28,7 @@ def build(pixels: int, vectors: int) -> Kernel:
                         sums = add_outer(sums, start + channel, source.pixels.step, weights)
                         weights = weights + panel
                     start = start + source.spacing
-        spill(sums, results)
+        spill(sums, results, pixels * LANES)
 
     @phase
     def fill_panel(pointer: Pointer, y: int, start: int, stop: int, first_channel: int) -> None:
@@ -38,7 +38,7 @@ def build(pixels: int, vectors: int) -> Kernel:
         for x in range(start, stop, pixels):
             multiply(pointer, first_row, x, conv.weights + first_channel * conv.depth, results)
             for lane in range(0, min(panel, conv.out.channels - first_channel), LANES):
-                finish(conv.out, results + lane, panel, y, x, min(pixels, stop - x), 1, first_channel + lane)
+                finish(conv.out, results + lane * pixels, LANES, y, x, min(pixels, stop - x), 1, first_channel + lane)
 
     @kernel(Convolution)
     def run(pointer: Pointer, first_row: int, end_row: int) -> None:

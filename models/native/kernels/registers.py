@@ -47,12 +47,16 @@ def register_tile(pixels: int, vectors: int) -> RegisterTile:
         return intrinsic(lambda _, sums, source, step, weights: (tile(tile, source, types.int64, weights), lower))
 
     @intrinsic
-    def spill(_: Any, sums: Any, out: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            for index in range(len(tile)):
-                emit_store(builder, _at(builder, values[1], I64(LANES), index), builder.extract_value(values[0], index))
+    def spill(_: Any, sums: Any, out: Any, vector_step: Any) -> Any:
+        """The pixels of each vector of channels are stored side by side."""
 
-        return types.void(tile, out), lower
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            sums, out, vector_step = values
+            for p, v in np.ndindex(pixels, vectors):
+                to = _at(builder, _at(builder, out, vector_step, v), I64(LANES), p)
+                emit_store(builder, to, builder.extract_value(sums, p * vectors + v))
+
+        return types.void(tile, out, types.int64), lower
 
     add_outer = accumulation(lambda builder, pointer: emit_splat(builder, builder.load(pointer)))
     return RegisterTile(zeros, add_outer, accumulation(emit_load), spill)

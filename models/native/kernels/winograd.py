@@ -3,6 +3,9 @@
 Patches are transformed until the scratch is full, and then share one pass over the weights, which are
 [panel of output channels][product][input channel][panel]. A patch may overhang the rows and columns asked for: what
 it reads there reaches only outputs that are not stored.
+
+Transformed inputs and their sums are both [block of patches][vector of channels][plane][patch][lane]. Sum i is stored
+after plane i is last read, so with one panel the two share memory, which then stays in the first-level cache.
 """
 
 import numpy as np
@@ -12,7 +15,7 @@ from tiler.models.native.kernels.finishing import finish, pixel
 from tiler.models.native.kernels.registers import linear_map, register_tile
 from tiler.models.native.kernels.simd import prefetch, stack_vectors
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, kernel, phase
-from tiler.models.native.winograd_schemes import PATCH, scheme, scratch_layout
+from tiler.models.native.winograd_schemes import PATCH, scheme
 
 
 def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
@@ -20,7 +23,7 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
     spread, gather = linear_map(transforms.spread), linear_map(transforms.gather)
     (products, inputs), sums = transforms.spread.shape, transforms.gather.shape[1]
     zeros, add_outer, _, spill = register_tile(pixels, vectors)
-    input_plane, input_vector, sum_plane, sum_block = scratch_layout(transforms, pixels, vectors, LANES)
+    plane_floats, vector_floats = pixels * LANES, transforms.vector_floats(pixels, LANES)
     panel, half_spread, half_gathered = vectors * LANES, inputs * products, sums * PATCH
     # The planes of transformed inputs, in the order of the weights, and where each sum's planes end.
     planes = np.concatenate(transforms.planes_of_sums())
@@ -31,23 +34,23 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
     def transform_inputs(pointer: Pointer, run: PatchRun, first_slot: int) -> None:
         conv = pointer[0]
         partial = stack_vectors(half_spread)
-        first_row, block_size = run.y * stride - conv.row_pad, conv.vector_count * input_vector
+        first_row = run.y * stride - conv.row_pad
         for index in range(conv.vector_count):
             view = conv.vectors[index].pixels
             step = view.step * conv.column_dilation
             slot = first_slot % pixels
-            to = conv.transformed + (first_slot // pixels * block_size + index * input_vector + slot * LANES)
+            to = conv.transformed + (first_slot // pixels * conv.block_floats + index * vector_floats + slot * LANES)
             for patch in range(run.length):
                 for row in range(inputs):
                     source = pixel(view, first_row + row * conv.row_dilation, run.x * stride)
                     spread(source + patch * PATCH * stride * step, step, partial + row * products * LANES, LANES)
                 for column in range(products):
                     spread(
-                        partial + column * LANES, products * LANES, to + column * input_plane, products * input_plane
+                        partial + column * LANES, products * LANES, to + column * plane_floats, products * plane_floats
                     )
                 to, slot = to + LANES, slot + 1
                 if slot == pixels:
-                    to, slot = to + (block_size - input_plane), 0
+                    to, slot = to + (conv.block_floats - plane_floats), 0
 
     @phase
     def multiply(pointer: Pointer, panel_weights: Pointer, blocks: int) -> None:
@@ -59,7 +62,7 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
                 weights, tile = panel_weights + first * conv.depth * panel, zeros()
                 for product in range(first, end):
                     plane = planes[product] if adds_planes else product
-                    source = conv.transformed + (block * conv.vector_count * input_vector + plane * input_plane)
+                    source = conv.transformed + (block * conv.block_floats + plane * plane_floats)
                     for index in range(conv.vector_count):
                         for lane in range(conv.vectors[index].channels):
                             if vectors > 2:  # wide layers' weights do not stay in the cache
@@ -67,23 +70,23 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
                                 upcoming = upcoming + LANES
                             tile = add_outer(tile, source + lane, LANES, weights)
                             weights = weights + panel
-                        source = source + input_vector
-                spill(tile, conv.sums + (block * sum_block + total * sum_plane))
+                        source = source + vector_floats
+                spill(tile, conv.sums + (block * conv.block_floats + total * plane_floats), vector_floats)
 
     @phase
     def transform_outputs(pointer: Pointer, count: int, first_slot: int, lane: int) -> None:
         conv = pointer[0]
         partial = stack_vectors(half_gathered)
         slot = first_slot % pixels
-        source = conv.sums + (first_slot // pixels * sum_block + slot * panel + lane)
+        source = conv.sums + (first_slot // pixels * conv.block_floats + lane // LANES * vector_floats + slot * LANES)
         for patch in range(count):
             for column in range(sums):
-                gather(source + column * sum_plane, sums * sum_plane, partial + column * LANES, sums * LANES)
+                gather(source + column * plane_floats, sums * plane_floats, partial + column * LANES, sums * LANES)
             for row in range(PATCH):
                 gather(partial + row * sums * LANES, LANES, conv.results + (row * count + patch) * PATCH * LANES, LANES)
-            source, slot = source + panel, slot + 1
+            source, slot = source + LANES, slot + 1
             if slot == pixels:
-                source, slot = source + (sum_block - pixels * panel), 0
+                source, slot = source + (conv.block_floats - plane_floats), 0
 
     @phase
     def store_outputs(pointer: Pointer, run: PatchRun, channel: int, first_row: int, end_row: int) -> None:
