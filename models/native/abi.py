@@ -167,6 +167,9 @@ class Table(NamedTuple):
     first: int
 
 
+_POINTEES = (np.ndarray, list, Table)
+
+
 def address_of(value: Any, kept: list[Any]) -> int:
     """The address of an array, a table, or a list of records. What must outlive its use is added to `kept`."""
     if isinstance(value, Table):
@@ -180,7 +183,9 @@ def address_of(value: Any, kept: list[Any]) -> int:
 def _words(record: Any, kept: list[Any]) -> list[int]:
     words = []
     for value in record:
-        if isinstance(value, np.ndarray | list | Table):
+        if type(value) is int:
+            words.append(value)
+        elif isinstance(value, _POINTEES):
             words.append(address_of(value, kept))
         elif isinstance(value, tuple):
             words += _words(value, kept)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,13 +24,13 @@ class Ring:
     first_row: int  # the row in the first slot
     overreach: int  # see Layer.overreach
 
-    @property
+    @cached_property
     def pitch(self) -> int:
         return (
             round_up(self.addressed.columns.size * self.step, LINE) // LINE | 1
         ) * LINE  # odd: spreads over cache sets
 
-    @property
+    @cached_property
     def slack(self) -> int:
         return round_up(self.overreach * self.step, LINE) + LINE
 

@@ -4,7 +4,6 @@ A step runs as late as its readers allow. Steps that are due together, as before
 order in which the input makes them possible. Both times only grow along a dependency, so one sort gives the order.
 """
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -18,14 +17,13 @@ class Need(NamedTuple):
     stops: np.ndarray
 
 
-@dataclass
-class Task:
+class Task(NamedTuple):
     """A layer, a read or a write, cut into steps of a few rows."""
 
     edges: np.ndarray  # step i covers the rows edges[i]:edges[i + 1]
     height: int  # of its tensor
-    needs: list[Need] = field(default_factory=list)
-    is_write: bool = False
+    needs: list[Need]
+    is_write: bool
 
 
 class Schedule(NamedTuple):
