@@ -27,6 +27,7 @@ class Job:
     halo: Size | None = None  # the caller's, if given
     core: Size | None = None  # likewise
     threads: int = 1
+    is_chip: bool = False  # the model is only ever called on this size, which may be the only one that it takes
 
     @property
     def is_one_window(self) -> bool:

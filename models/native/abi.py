@@ -94,6 +94,7 @@ class Winograd(NamedTuple):
     depth: int  # input channels
     weights: Floats
     row_pad: int
+    row_origin: int  # of the grid of patches
     row_dilation: int
     column_dilation: int
     runs: Annotated[Any, "pointer", PatchRun]  # of any one row of patches

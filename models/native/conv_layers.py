@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiler.geometry import Span, round_up
+from tiler.geometry import Size, Span, round_up
 from tiler.models.graph import Node
 from tiler.models.native import abi
 from tiler.models.native.layer import Layer, Site, pack_constants
@@ -24,7 +24,8 @@ DEPTHWISE_PIXELS = 8
 WINOGRAD_CHANNELS = {(3, 1): 8, (5, 1): 8, (7, 1): 8, (3, 2): 32}
 
 
-def lower_conv(node: Node, conv: Conv, source_channels: Sequence[int], target: Target) -> Layer:
+def lower_conv(node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, target: Target) -> Layer:
+    """`corner` is the first row and column that a typical core needs of the node."""
     outputs, inputs = len(conv.weights) // conv.groups, conv.weights.shape[1]
     if conv.groups > 1 and inputs == outputs == 1:
         return DirectLayer.depthwise(node, conv, target)
@@ -33,7 +34,7 @@ def lower_conv(node: Node, conv: Conv, source_channels: Sequence[int], target: T
     is_square = (rows.count, rows.stride) == (columns.count, columns.stride) and not conv.transposed
     is_even = rows.stride == 1 or rows.dilation == columns.dilation == 1
     if is_square and is_even and inputs >= WINOGRAD_CHANNELS.get((rows.count, rows.stride), math.inf):
-        return WinogradLayer.of(node, conv, source_channels, tile, target)
+        return WinogradLayer.of(node, conv, source_channels, corner, tile, target)
     return DirectLayer.dense(node, conv, source_channels, tile, target)
 
 
@@ -154,7 +155,8 @@ class DirectLayer(Layer):
 @dataclass(frozen=True, eq=False)
 class WinogradLayer(Layer):
     weights: np.ndarray  # a row for each group
-    dilation: tuple[int, int]
+    dilation: Size
+    first_patch: Size  # where the image's grid of patches starts; fixed, so that every plan rounds alike
     stride: int
     lanes: int
     tile: Tile
@@ -162,7 +164,9 @@ class WinogradLayer(Layer):
     has_one_panel: bool
 
     @classmethod
-    def of(cls, node: Node, conv: Conv, source_channels: Sequence[int], tile: Tile, target: Target) -> WinogradLayer:
+    def of(
+        cls, node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, tile: Tile, target: Target
+    ) -> WinogradLayer:
         rows, columns = conv.taps
         transforms = scheme(rows.count, rows.stride)
         filters = np.kron(transforms.filter, transforms.filter)[np.concatenate(transforms.planes_of_sums())]
@@ -174,6 +178,7 @@ class WinogradLayer(Layer):
             pack_constants(node, target),
             _in_panels(transformed.reshape(outputs, -1), conv.groups, tile.vectors * target.lanes),
             (rows.dilation, columns.dilation),
+            (corner[0] % (PATCH * rows.dilation), corner[1] % (PATCH * columns.dilation)),
             rows.stride,
             target.lanes,
             tile,
@@ -188,6 +193,10 @@ class WinogradLayer(Layer):
     @property
     def period(self) -> tuple[int, int]:
         return PATCH * self.dilation[0], PATCH * self.dilation[1]
+
+    @property
+    def row_origin(self) -> int:
+        return self.first_patch[0]
 
     @property
     def overreach(self) -> int:
@@ -217,7 +226,7 @@ class WinogradLayer(Layer):
 
     def calls(self, site: Site) -> list[abi.Winograd]:
         rows, columns = _conv_of(site).taps
-        runs = _patch_runs(site.box.columns, columns.dilation)
+        runs = _patch_runs(site.box.columns, columns.dilation, self.first_patch[1])
         patches = sum(run.length for run in runs) * site.rows_per_step // PATCH
         blocks = math.ceil(patches / self.tile.pixels)
         capacity = math.ceil(blocks / math.ceil(blocks / self._blocks)) * self.tile.pixels  # no short last pass
@@ -232,7 +241,7 @@ class WinogradLayer(Layer):
                 for first in range(0, depth, self.lanes)
             ]
             out, depth = self.destination(site, group * channels, channels), sum(part.channels for part in vectors)
-            geometry = (rows.pad, rows.dilation, columns.dilation)
+            geometry = (rows.pad, self.row_origin, rows.dilation, columns.dilation)
             calls.append(
                 abi.Winograd(
                     out,
@@ -251,10 +260,10 @@ class WinogradLayer(Layer):
         return calls
 
 
-def _patch_runs(columns: Span, dilation: int) -> list[abi.PatchRun]:
+def _patch_runs(columns: Span, dilation: int, origin: int) -> list[abi.PatchRun]:
     """The patches that touch these columns. A patch covers x and x + dilation."""
     runs = []
     for first in range(columns.start, min(columns.start + dilation, columns.stop)):
-        start = first - first // dilation % PATCH * dilation
+        start = first - (first - origin) // dilation % PATCH * dilation
         runs.append(abi.PatchRun(0, start, len(range(start, columns.stop, PATCH * dilation))))
     return runs

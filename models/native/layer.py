@@ -49,6 +49,11 @@ class Layer:
         return 1, 1
 
     @property
+    def row_origin(self) -> int:
+        """A row at which a period starts."""
+        return 0
+
+    @property
     def overreach(self) -> int:
         """How many pixels its loads may stray from those that it needs, on either axis."""
         return 0

@@ -106,7 +106,8 @@ class Stream:
         kind, name, height = action
         is_write = kind in ("accumulate", "write")
         start, stop = (rows.wanted if is_write else rows.computed)[name]
-        edges = np.arange(start - start % height, stop + height, height)
+        origin = self.layers[name].row_origin if kind == "compute" else 0
+        edges = np.arange(start - (start - origin) % height, stop + height, height)
         edges[0], edges[-1] = start, stop
         needs = [Need(numbers[name], edges[:-1], edges[1:])] if is_write else []
         for operand, axis_map in self.graph.reads(self.graph.nodes[name], 0) if kind == "compute" else []:

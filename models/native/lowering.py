@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tiler.geometry import Geometry
+from tiler.geometry import AXES, AxisGeometry, Geometry, Size, Span, round_up
 from tiler.models.epilogue import Epilogue
 from tiler.models.graph import Graph, Node
 from tiler.models.native.conv_layers import lower_conv
@@ -13,7 +13,7 @@ from tiler.models.native.pixel_layers import AcrossChannelsLayer, PointwiseLayer
 from tiler.models.native.sampling_layers import SamplingLayer
 from tiler.models.native.target import Target
 from tiler.models.operations import AcrossChannels, Constant, Conv, Input, Pointwise, Statistic
-from tiler.models.reach import derive_geometry
+from tiler.models.reach import LARGE_SIDE, at_large_size, derive_geometry
 from tiler.models.rewrites import optimise
 
 
@@ -26,17 +26,29 @@ class Lowered:
 
 def lower(graph: Graph, target: Target) -> Lowered:
     graph = optimise(graph)
-    nodes = graph.by_name()
-    layers = {name: layer for name, node in nodes.items() if (layer := _layer(node, nodes, target))}
+    nodes, corners = graph.by_name(), _typical_corners(graph)
+    layers = {
+        name: layer for name, node in nodes.items() if (layer := _layer(node, nodes, corners.get(name, (0, 0)), target))
+    }
     return Lowered(graph.with_nodes(map(_without_packed_arrays, graph.nodes)), derive_geometry(graph), layers)
 
 
-def _layer(node: Node, nodes: dict[str, Node], target: Target) -> Layer | None:
+def _typical_corners(graph: Graph) -> dict[str, Size]:
+    """The first row and column of each tensor that a core needs, if it starts at a round number."""
+    sized, starts = at_large_size(graph), []
+    for axis in AXES:
+        core = Span(0, sized.alignment(axis)).shifted(round_up(LARGE_SIDE // 2, sized.alignment(axis)))
+        heads = {out.node: AxisGeometry(stride=sized.strides[axis][out.node]).outputs(core) for out in graph.outputs}
+        starts.append(sized.trace(axis, heads, set(filter(sized.is_vector, sized.nodes))).computed)
+    return {name: (starts[0][name].start, starts[1][name].start) for name in starts[0]}
+
+
+def _layer(node: Node, nodes: dict[str, Node], corner: Size, target: Target) -> Layer | None:
     match node.operation:
         case Input() | Constant() | Statistic():
             return None
         case Conv() as conv:
-            return lower_conv(node, conv, [nodes[name].channels for name in node.inputs], target)
+            return lower_conv(node, conv, [nodes[name].channels for name in node.inputs], corner, target)
         case Pointwise(function=function):
             return PointwiseLayer(f"pointwise:{function}", pack_constants(node, target))
         case AcrossChannels() as operation:

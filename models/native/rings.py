@@ -12,6 +12,7 @@ from tiler.geometry import Box, Span, round_up
 from tiler.models.native.abi import Table, View
 
 LINE = 16  # floats in a cache line, and in the widest vector
+_HUGE_PAGE = 512 << 10  # floats
 
 
 @dataclass(frozen=True)
@@ -102,5 +103,7 @@ def _with_headroom(floats: int) -> int:
 
 
 def _aligned_zeros(floats: int) -> np.ndarray:
-    memory = np.zeros(floats + LINE, np.float32)
-    return memory[-memory.ctypes.data // 4 % LINE :][:floats]
+    """On huge pages where that pays: rows are far apart, and small pages would each cost a fault and a TLB entry."""
+    unit = _HUGE_PAGE if floats > _HUGE_PAGE // 2 else LINE
+    memory = np.zeros(round_up(floats, unit) + unit, np.float32)  # NumPy asks for huge pages from 4 MiB up
+    return memory[-memory.ctypes.data // 4 % unit :][:floats]

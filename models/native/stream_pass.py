@@ -111,10 +111,12 @@ class StreamPass:
         return core.shifted(geometry.shift).grown(self._job.halo[axis])
 
     def _block_rows(self, name: str) -> int:
-        if name == self._graph.image.name and self._job.core:
-            return _WHOLE
         if self._graph.is_vector(name):
             return 1
+        if core := self._job.core:
+            pixels = math.prod(core[axis] / self._graph.strides[axis][name] for axis in AXES)
+            if name == self._graph.image.name or pixels * self._graph.nodes[name].channels <= READ_FLOATS:
+                return _WHOLE
         columns = min(self._graph.sizes[name][1], self.preferred_core[1] / float(self._graph.strides[1][name]))
         rows = READ_FLOATS / (columns * self._graph.nodes[name].channels)
         return min(max(2 * int(rows / 2), 2), MAX_BLOCK_ROWS)

@@ -120,7 +120,7 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
         conv = pointer[0]
         runs = patches = 0
         for y in range(first_row - conv.row_dilation, end_row):
-            starts_patches = y // conv.row_dilation % PATCH == 0
+            starts_patches = (y - conv.row_origin) // conv.row_dilation % PATCH == 0
             if not starts_patches or (y < first_row and y + conv.row_dilation >= end_row):
                 continue
             for index in range(conv.run_count):
