@@ -43,7 +43,7 @@ class Planner:
             limit = "half of the available memory" if self._settings.memory is None else "memory="
             smaller = f", or a smaller core than {describe_pair(self._settings.core)}" if self._settings.core else ""
             raise BudgetError(
-                f"This run needs {describe_bytes(needed)}, but {limit} allows {describe_bytes(self._budget)}. "
+                f"This run needs {describe_bytes(needed)}, but {limit} allows {self._budget / 2**20:,.1f} MiB. "
                 f'Pass memory="{math.ceil(needed / 2**20)}MiB" or more{smaller}.'
             )
         return plans

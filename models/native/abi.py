@@ -54,12 +54,12 @@ class RowTaps(NamedTuple):
 
 
 class ColumnTaps(NamedTuple):
-    """Output column x reads `length` runs of `channels` floats, `spacing` apart, from the view's pixel x."""
+    """Output column x reads `length` runs, `spacing` apart, from the view's pixel x."""
 
     pixels: View
     length: int
     spacing: int
-    channels: int
+    weights: int  # per run and output channel
 
 
 class Convolution(NamedTuple):

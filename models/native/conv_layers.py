@@ -19,7 +19,8 @@ from tiler.models.native.winograd_schemes import PATCH, scheme
 from tiler.models.operations import Conv, Taps
 
 CACHED_FLOATS = 96 << 10  # what stays in the second-level cache beside the rows that stream through it
-DEPTHWISE_PIXELS = 8
+MAX_UNROLLED_TAPS = 13
+SHALLOW_CHANNELS = 48
 # By (taps, stride): the fewest input channels at which the saved multiplications outweigh the transforms.
 WINOGRAD_CHANNELS = {(3, 1): 8, (5, 1): 8, (7, 1): 8, (3, 2): 32}
 
@@ -96,7 +97,7 @@ def _phase_weights(conv: Conv) -> list[np.ndarray]:
 class DirectLayer(Layer):
     weights: tuple[np.ndarray, ...]  # for each pair of phases, a row for each group
     pixel_reach: int
-    is_depthwise: bool
+    unrolled_taps: int  # of a depthwise kernel, and 0 for a dense one
 
     @classmethod
     def dense(cls, node: Node, conv: Conv, source_channels: Sequence[int], tile: Tile, target: Target) -> DirectLayer:
@@ -106,15 +107,18 @@ class DirectLayer(Layer):
             matrix = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
             packed.append(_in_panels(matrix, conv.groups, tile.vectors * target.lanes))
         kernel = f"direct:{tile.pixels}:{tile.vectors}"
-        return cls(kernel, pack_constants(node, target), tuple(packed), tile.pixels * conv.taps[1].stride, False)
+        return cls(kernel, pack_constants(node, target), tuple(packed), tile.pixels * conv.taps[1].stride, 0)
 
     @classmethod
     def depthwise(cls, node: Node, conv: Conv, target: Target) -> DirectLayer:
         packed = tuple(
             _in_panels(weights.reshape(len(weights), -1), 1, target.lanes) for weights in _phase_weights(conv)
         )
-        reach = DEPTHWISE_PIXELS * conv.taps[1].stride
-        return cls(f"depthwise:{DEPTHWISE_PIXELS}", pack_constants(node, target), packed, reach, True)
+        columns, pixels = conv.taps[1], target.depthwise_pixels
+        is_unrolled = not conv.transposed and columns.count <= MAX_UNROLLED_TAPS
+        taps, stride, dilation = (columns.count, columns.stride, columns.dilation) if is_unrolled else (1, 1, 1)
+        kernel = f"depthwise:{pixels}:{taps}:{stride}:{dilation}"
+        return cls(kernel, pack_constants(node, target), packed, pixels * columns.stride, taps)
 
     @property
     def cost(self) -> float:
@@ -143,10 +147,14 @@ class DirectLayer(Layer):
         sources = []
         for view, depth in _group_sources(site, group, len(weights)):
             strided, spacing = view.moved(columns.first).every(columns.stride), columns.spacing * view.step
-            is_one_run = spacing == depth and not self.is_depthwise  # matters where there are few channels
-            runs, length = (1, columns.length * depth) if is_one_run else (columns.length, depth)
+            if self.unrolled_taps:
+                runs, length = columns.length // self.unrolled_taps, self.unrolled_taps
+            elif spacing == depth:  # matters where there are few channels
+                runs, length = 1, columns.length * depth
+            else:
+                runs, length = columns.length, depth
             sources.append(abi.ColumnTaps(strided, runs, spacing, length))
-        depth = rows.length * sum(source.length * (1 if self.is_depthwise else source.channels) for source in sources)
+        depth = rows.length * sum(source.length * source.weights for source in sources)
         sweep = round_up(max(CACHED_FLOATS // (2 * depth + 1), 96), self.pixel_reach)
         out = out._replace(pixels=pixels, residual=residual, start=start, stop=stop)
         return abi.Convolution(out, rows, sources, len(sources), weights[group], depth, sweep)
@@ -169,6 +177,10 @@ class WinogradLayer(Layer):
     ) -> WinogradLayer:
         rows, columns = conv.taps
         transforms = scheme(rows.count, rows.stride)
+        if conv.weights.shape[1] <= SHALLOW_CHANNELS and tile.pixels * tile.vectors > 16 and tile.pixels % 4 == 0:
+            tile = Tile(
+                tile.pixels // 2, tile.vectors
+            )  # still enough accumulators, and half the scratch to keep cached
         filters = np.kron(transforms.filter, transforms.filter)[np.concatenate(transforms.planes_of_sums())]
         outputs, inputs = conv.weights.shape[:2]
         transformed = filters @ conv.weights.reshape(outputs, inputs, -1).swapaxes(1, 2)

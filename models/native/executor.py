@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -76,12 +77,17 @@ class NativeSession:
         nodes = executor.graph.nodes.items()
         self.vectors = {name: node.operation.values for name, node in nodes if isinstance(node.operation, Constant)}
         self.partials: dict[Box, Partial] = {}  # of the current pass, by core
+        self._lock = threading.Lock()
+        self._busy: list[Arena] = []
+        self._idle: list[Arena] = []  # from earlier passes: fresh pages cost a fault each
 
     def worker(self, index: int) -> StreamWorker:
-        return StreamWorker(self, self.executor.passes[index])
+        with self._lock:
+            self._busy.append(self._idle.pop() if self._idle else Arena())
+            return StreamWorker(self, self.executor.passes[index], self._busy[-1])
 
     def finish(self, index: int) -> None:
-        graph = self.executor.graph
+        graph, self._idle, self._busy = self.executor.graph, self._busy, []
         partials = [self.partials.pop(core) for core in sorted(self.partials)]
         for name in self.executor.passes[index].stage.statistics:
             rows, columns = graph.sizes[graph.nodes[name].inputs[0]]
@@ -89,9 +95,9 @@ class NativeSession:
 
 
 class StreamWorker:
-    def __init__(self, session: NativeSession, stream_pass: StreamPass) -> None:
+    def __init__(self, session: NativeSession, stream_pass: StreamPass, arena: Arena) -> None:
         self._session, self._pass, self._graph = session, stream_pass, session.executor.graph
-        self._arena = Arena()
+        self._arena = arena
         self._totals = Totals(self._graph.nodes[name] for name in stream_pass.stage.statistics)
         self._programs: OrderedDict[tuple[Footprint, Footprint], tuple[Program, float]] = OrderedDict()
 

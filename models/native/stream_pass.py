@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from tiler.geometry import AXES, AxisGeometry, Box, Size, Span
+from tiler.geometry import AXES, AxisGeometry, Box, Size, Span, round_up
 from tiler.models.executor import Head, Job, extent_of, owned, work_of
 from tiler.models.native.footprints import Footprint, Footprints
 from tiler.models.native.layer import Layer
@@ -16,6 +16,8 @@ from tiler.models.specialise import SizedGraph
 
 MAX_CORE_ROWS = 4096  # a program lists its steps, so it grows with the height
 STRIPE_COLUMNS = 1024
+MAX_AMPLIFICATION = 1.06
+WIDENED_BYTES = 128 << 20
 READ_FLOATS = 256 << 10  # per read or write: enough that Python's share is small, and few enough to stay cached
 MAX_BLOCK_ROWS = 64
 _COST_PER_THREAD = 1e8  # about a millisecond
@@ -56,9 +58,19 @@ class StreamPass:
         self._computed = [name for name in whole if name not in stage.given and not graph.is_vector(name)]
         self._costs = np.array([layers[name].cost for name in self._computed])
 
-    @property
+    @cached_property
     def preferred_core(self) -> Size:
-        return MAX_CORE_ROWS, STRIPE_COLUMNS
+        """Stripes widen while much of their work is repeated in the halo and their rings stay modest."""
+        columns = round_up(STRIPE_COLUMNS, self.alignment[1])
+        rows = Span(0, min(round_up(STRIPE_COLUMNS, self.alignment[0]), self.extent[0]))
+        untiled = work_of(self, Box(rows, Span(0, self.extent[1]))) / self.extent[1]
+        while columns < self.extent[1]:
+            stripe = Box(rows, Span(columns, 2 * columns) if self.extent[1] > 2 * columns else Span(0, columns))
+            is_efficient = work_of(self, stripe) <= MAX_AMPLIFICATION * untiled * columns
+            if is_efficient or 2 * self.worker_bytes(stripe) > WIDENED_BYTES:
+                break
+            columns *= 2
+        return MAX_CORE_ROWS, columns
 
     @property
     def smallest_share(self) -> int:
@@ -117,6 +129,6 @@ class StreamPass:
             pixels = math.prod(core[axis] / self._graph.strides[axis][name] for axis in AXES)
             if name == self._graph.image.name or pixels * self._graph.nodes[name].channels <= READ_FLOATS:
                 return _WHOLE
-        columns = min(self._graph.sizes[name][1], self.preferred_core[1] / float(self._graph.strides[1][name]))
+        columns = min(self._graph.sizes[name][1], STRIPE_COLUMNS / float(self._graph.strides[1][name]))
         rows = READ_FLOATS / (columns * self._graph.nodes[name].channels)
         return min(max(2 * int(rows / 2), 2), MAX_BLOCK_ROWS)

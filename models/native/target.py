@@ -24,8 +24,13 @@ class Target(NamedTuple):
     tiles: tuple[Tile, ...]  # fastest first
     needs: tuple[str, ...] = ()  # NumPy's names for CPU features
 
+    @property
+    def depthwise_pixels(self) -> int:
+        """Half of the registers, which leaves the rest for a row of the filter."""
+        return 2 * self.tiles[0].pixels * self.tiles[0].vectors // 3
 
-_32_REGISTERS = (Tile(6, 4), Tile(8, 3), Tile(6, 2), Tile(12, 1))
+
+_32_REGISTERS = (Tile(6, 4), Tile(8, 3), Tile(12, 2), Tile(12, 1))
 _16_REGISTERS = (Tile(6, 2), Tile(10, 1))
 _AVX2 = ("AVX2", "FMA3")
 _AVX512 = (*_AVX2, "AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ")

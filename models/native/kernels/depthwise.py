@@ -3,13 +3,15 @@
 from tiler.models.native.abi import Convolution
 from tiler.models.native.kernels.direct import first_source_row
 from tiler.models.native.kernels.finishing import finish, pixel
-from tiler.models.native.kernels.registers import register_tile
+from tiler.models.native.kernels.registers import register_tile, sliding_product
 from tiler.models.native.kernels.simd import stack_vectors
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, kernel, phase
 
 
-def build(pixels: int) -> Kernel:
-    zeros, _, add_lanewise, spill = register_tile(pixels, 1)
+def build(pixels: int, taps: int, stride: int, dilation: int) -> Kernel:
+    """Each run of the source's column taps is `taps` taps, which are unrolled."""
+    zeros, _, spill = register_tile(pixels, 1)
+    add_run = sliding_product(pixels, taps, stride, dilation)
 
     @phase
     def multiply(pointer: Pointer, first_row: int, x: int, channel: int, results: Pointer) -> None:
@@ -19,24 +21,22 @@ def build(pixels: int) -> Kernel:
         for row in range(conv.rows.length):
             start = pixel(source.pixels, first_row + row * conv.rows.spacing, x) + channel
             for column in range(source.length):
-                sums = add_lanewise(sums, start + column * source.spacing, source.pixels.step, weights)
-                weights = weights + LANES
+                sums = add_run(sums, start + column * source.spacing, source.pixels.step // stride, weights)
+                weights = weights + taps * LANES
         spill(sums, results, 0)
-
-    @phase
-    def fill_row(pointer: Pointer, y: int) -> None:
-        out = pointer[0].out
-        results = stack_vectors(pixels)
-        first_row = first_source_row(pointer[0].rows, y)
-        for x in range(out.start, out.stop, pixels):
-            for channel in range(0, out.channels, LANES):
-                multiply(pointer, first_row, x, channel, results)
-                finish(out, results, LANES, y, x, min(pixels, out.stop - x), 1, channel)
 
     @kernel(Convolution)
     def run(pointer: Pointer, first_row: int, end_row: int) -> None:
-        for y in range(first_row, end_row):
-            if y % pointer[0].rows.period == pointer[0].rows.phase:
-                fill_row(pointer, y)
+        out, rows = pointer[0].out, pointer[0].rows
+        results = stack_vectors(pixels)
+        top = first_row + (rows.phase - first_row) % rows.period
+        top_source = first_source_row(rows, top)
+        for x in range(out.start, out.stop, pixels):
+            for channel in range(0, out.channels, LANES):
+                y, source_row = top, top_source
+                while y < end_row:  # innermost, since neighbouring rows read mostly the same pixels
+                    multiply(pointer, source_row, x, channel, results)
+                    finish(out, results, LANES, y, x, min(pixels, out.stop - x), 1, channel)
+                    y, source_row = y + rows.period, source_row + rows.stride
 
     return run

@@ -3,7 +3,7 @@
 from tiler.models.native.abi import Convolution, RowTaps
 from tiler.models.native.kernels.finishing import finish, pixel
 from tiler.models.native.kernels.registers import register_tile
-from tiler.models.native.kernels.simd import stack_vectors
+from tiler.models.native.kernels.simd import prefetch, stack_vectors
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, inline, kernel, phase
 
 
@@ -13,18 +13,23 @@ def first_source_row(rows: RowTaps, y: int) -> int:
 
 
 def build(pixels: int, vectors: int) -> Kernel:
-    zeros, add_outer, _, spill = register_tile(pixels, vectors)
+    zeros, add_outer, spill = register_tile(pixels, vectors)
     panel, tile_vectors = vectors * LANES, pixels * vectors
 
     @phase
-    def multiply(pointer: Pointer, first_row: int, x: int, weights: Pointer, results: Pointer) -> None:
+    def multiply(
+        pointer: Pointer, first_row: int, x: int, weights: Pointer, upcoming: Pointer, results: Pointer
+    ) -> None:
         sums = zeros()
         for index in range(pointer[0].source_count):
             source = pointer[0].sources[index]
             for row in range(pointer[0].rows.length):
                 start = pixel(source.pixels, first_row + row * pointer[0].rows.spacing, x)
                 for _ in range(source.length):
-                    for channel in range(source.channels):
+                    for channel in range(source.weights):
+                        if vectors > 2:  # wide layers' weights do not stay in the cache
+                            prefetch(upcoming)
+                            upcoming = upcoming + LANES
                         sums = add_outer(sums, start + channel, source.pixels.step, weights)
                         weights = weights + panel
                     start = start + source.spacing
@@ -35,8 +40,10 @@ def build(pixels: int, vectors: int) -> Kernel:
         conv = pointer[0]
         results = stack_vectors(tile_vectors)
         first_row = first_source_row(conv.rows, y)
+        weights = conv.weights + first_channel * conv.depth
         for x in range(start, stop, pixels):
-            multiply(pointer, first_row, x, conv.weights + first_channel * conv.depth, results)
+            upcoming = weights + (panel + x // pixels % vectors * LANES) * conv.depth  # a share of the next panel
+            multiply(pointer, first_row, x, weights, upcoming, results)
             for lane in range(0, min(panel, conv.out.channels - first_channel), LANES):
                 finish(conv.out, results + lane * pixels, LANES, y, x, min(pixels, stop - x), 1, first_channel + lane)
 

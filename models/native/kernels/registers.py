@@ -1,5 +1,6 @@
 """Unrolled operations on blocks of vectors, which LLVM keeps in registers."""
 
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,13 @@ def _at(builder: Any, pointer: Any, step: Any, index: int) -> Any:
     return builder.gep(pointer, [builder.mul(step, I64(index))])
 
 
+def _with_product(builder: Any, sums: Any, index: int, a: Any, b: Any) -> Any:
+    return builder.insert_value(sums, emit_math(builder, "fmuladd", a, b, builder.extract_value(sums, index)), index)
+
+
 class RegisterTile(NamedTuple):
     zeros: Any
     add_outer: Any
-    add_lanewise: Any
     spill: Any
 
 
@@ -32,19 +36,18 @@ def register_tile(pixels: int, vectors: int) -> RegisterTile:
     def zeros(_: Any) -> Any:
         return tile(), lambda context, builder, *_: context.make_tuple(builder, tile, [FLOATS(None)] * len(tile))
 
-    def accumulation(load_pixel: Any) -> Any:
+    @intrinsic
+    def add_outer(_: Any, sums: Any, source: Any, step: Any, weights: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             sums, source, step, weights = values
             factors = [emit_load(builder, _at(builder, weights, I64(LANES), v)) for v in range(vectors)]
-            updated = []
             for p in range(pixels):
-                value = load_pixel(builder, _at(builder, source, step, p))
+                value = emit_splat(builder, builder.load(_at(builder, source, step, p)))
                 for v, factor in enumerate(factors):
-                    previous = builder.extract_value(sums, p * vectors + v)
-                    updated.append(emit_math(builder, "fmuladd", value, factor, previous))
-            return context.make_tuple(builder, tile, updated)
+                    sums = _with_product(builder, sums, p * vectors + v, value, factor)
+            return sums
 
-        return intrinsic(lambda _, sums, source, step, weights: (tile(tile, source, types.int64, weights), lower))
+        return tile(tile, source, types.int64, weights), lower
 
     @intrinsic
     def spill(_: Any, sums: Any, out: Any, vector_step: Any) -> Any:
@@ -58,8 +61,25 @@ def register_tile(pixels: int, vectors: int) -> RegisterTile:
 
         return types.void(tile, out, types.int64), lower
 
-    add_outer = accumulation(lambda builder, pointer: emit_splat(builder, builder.load(pointer)))
-    return RegisterTile(zeros, add_outer, accumulation(emit_load), spill)
+    return RegisterTile(zeros, add_outer, spill)
+
+
+def sliding_product(pixels: int, taps: int, stride: int, dilation: int) -> Any:
+    """`add(sums, source, step, weights)` for one row of a depthwise filter. Each input pixel is loaded once."""
+    uses = defaultdict(list)
+    for p, tap in np.ndindex(pixels, taps):
+        uses[p * stride + tap * dilation].append((p, tap))
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums, source, step, weights = values
+        factors = [emit_load(builder, _at(builder, weights, I64(LANES), tap)) for tap in range(taps)]
+        for column in sorted(uses):
+            value = emit_load(builder, _at(builder, source, step, column))
+            for p, tap in uses[column]:
+                sums = _with_product(builder, sums, p, value, factors[tap])
+        return sums
+
+    return intrinsic(lambda _, sums, source, step, weights: (sums(sums, source, types.int64, weights), lower))
 
 
 def linear_map(matrix: np.ndarray) -> Any:

@@ -22,7 +22,7 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
     transforms = scheme(taps, stride)
     spread, gather = linear_map(transforms.spread), linear_map(transforms.gather)
     (products, inputs), sums = transforms.spread.shape, transforms.gather.shape[1]
-    zeros, add_outer, _, spill = register_tile(pixels, vectors)
+    zeros, add_outer, spill = register_tile(pixels, vectors)
     plane_floats, vector_floats = pixels * LANES, transforms.vector_floats(pixels, LANES)
     panel, half_spread, half_gathered = vectors * LANES, inputs * products, sums * PATCH
     # The planes of transformed inputs, in the order of the weights, and where each sum's planes end.
@@ -65,7 +65,7 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
                     source = conv.transformed + (block * conv.block_floats + plane * plane_floats)
                     for index in range(conv.vector_count):
                         for lane in range(conv.vectors[index].channels):
-                            if vectors > 2:  # wide layers' weights do not stay in the cache
+                            if pixels * vectors > 16:  # wide layers' weights do not stay in the cache
                                 prefetch(upcoming)
                                 upcoming = upcoming + LANES
                             tile = add_outer(tile, source + lane, LANES, weights)
