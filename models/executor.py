@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,6 +30,8 @@ class Job:
     core: Size | None = None  # likewise
     threads: int = 1
     is_chip: bool = False  # the model is only ever called on this size, which may be the only one that it takes
+    padded: Size | None = None  # the least that the image is padded to, where the graph alone would take less
+    wants_labels: bool = False  # and nothing else, so an executor may reduce its heads
 
     @property
     def is_one_window(self) -> bool:
@@ -43,6 +47,7 @@ class Head:
     dtype: np.dtype[Any]
     geometry: Geometry
     returns: str
+    is_reduced: bool = False  # the executor has already turned its scores into labels
 
 
 class Pass(Protocol):
@@ -124,7 +129,11 @@ class Model:
     geometry: Geometry | None  # None where it is known only once the model has seen data
     halo: Size | None = None  # as declared to `load`
     returns: str | None = None  # likewise
+    declared_size: Size | None = None  # the height and width that its file fixes
     notes: tuple[str, ...] = ()
+    is_serial = False  # one thread calls it, and each call uses all of the job's
+    layouts: Mapping[str, str] = MappingProxyType({})  # of each head as its framework gives it, where known
+    on_own_framework: Callable[[], Model]  # loads it again, on ONNX Runtime or PyTorch
 
     def prepare(self, job: Job) -> Executor:
         raise NotImplementedError
@@ -146,3 +155,10 @@ def owned(geometry: AxisGeometry, core: Span, extent: int, size: int) -> Span:
 
 def work_of(sweep: Pass, core: Box) -> float:
     return float(sweep.work(0, core.rows) @ sweep.work(1, core.columns))
+
+
+def cropped(outputs: int, stride: Fraction, size: int, padded: int) -> int:
+    """How many of the outputs for a padded image belong to the image itself."""
+    if padded == size:
+        return outputs
+    return min(outputs - math.floor((padded - size) / stride), math.ceil(size / stride))

@@ -37,6 +37,7 @@ class Output:
     has_channel_axis: bool = True
     dtype: str = "float32"
     returns: str = "logits"
+    layout: str = ""  # of the model's own output; "1" is a further axis of length 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,7 @@ class Graph:
     nodes: tuple[Node, ...]  # the image first, and each after its operands
     outputs: tuple[Output, ...]
     requirements: tuple[Requirement, ...] = ()
+    declared_size: tuple[int, int] | None = None  # the height and width that the file fixes
 
     @property
     def image(self) -> Node:

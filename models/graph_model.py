@@ -1,31 +1,26 @@
 """What follows from a model's graph alone, whichever executor runs it."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from tiler.errors import GeometryError, ModelError
 from tiler.geometry import AXES, Geometry, describe_pair
-from tiler.models.executor import Head, Job
+from tiler.models.executor import Head, Job, cropped
 from tiler.models.graph import Graph
 from tiler.models.specialise import SizedGraph, next_size_taken
 
 
 def specialise(graph: Graph, geometries: Mapping[str, Geometry], job: Job) -> tuple[SizedGraph, list[Head]]:
     """The graph at the next size that it takes, and its heads, less what the padding added to them."""
-    if job.shape[2] != graph.image.channels:
-        raise ModelError(
-            f"The model takes {graph.image.channels} bands, but the {'x'.join(map(str, job.shape))} input has "
-            f'{job.shape[2]}. Choose them with bands=, or pass axes="BHW" if the bands come first.'
-        )
-    sized = SizedGraph(graph, next_size_taken(graph, job.shape[:2]))
+    require_bands(graph.image.channels, job)
+    sized = SizedGraph(graph, next_size_taken(graph, job.padded or job.shape[:2]))
     heads = []
     for output in graph.outputs:
         geometry = geometries[output.name]
         _check_halo(graph, output.node, geometry, job)
-        added = [math.floor((sized.size[axis] - job.shape[axis]) / geometry[axis].stride) for axis in AXES]
-        shape = tuple(sized.sizes[output.node][axis] - added[axis] for axis in AXES)
+        whole = sized.sizes[output.node]
+        shape = tuple(cropped(whole[a], geometry[a].stride, job.shape[a], sized.size[a]) for a in AXES)
         if min(shape) < 1:
             raise GeometryError(
                 f"The model gives no output for {job.shape[0]}x{job.shape[1]} pixels. "
@@ -34,6 +29,14 @@ def specialise(graph: Graph, geometries: Mapping[str, Geometry], job: Job) -> tu
         channels = (sized.nodes[output.node].channels,) if output.has_channel_axis else ()
         heads.append(Head(output.name, shape + channels, np.dtype(output.dtype), geometry, output.returns))
     return sized, heads
+
+
+def require_bands(bands: int, job: Job) -> None:
+    if job.shape[2] != bands:
+        raise ModelError(
+            f"The model takes {bands} bands, but the {'x'.join(map(str, job.shape))} input has "
+            f'{job.shape[2]}. Choose them with bands=, or pass axes="BHW" if the bands come first.'
+        )
 
 
 def _check_halo(graph: Graph, output: str, geometry: Geometry, job: Job) -> None:

@@ -1,6 +1,6 @@
 """Between our rows x columns x channels and the axes that a model takes and gives."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -18,15 +18,21 @@ def to_layout(windows: np.ndarray, layout: str) -> np.ndarray:
     return kept.transpose([[letter for letter in "NHWC" if letter in layout].index(letter) for letter in layout])
 
 
-def from_layout(result: np.ndarray, layout: str) -> np.ndarray:
-    """To batch x rows x columns, and x channels if the result has such an axis."""
-    for letters in (layout, layout.replace("C", ""), layout.replace("H", "CH")):
-        if result.ndim == len(letters) == len(set(letters)):
-            ordered = result.transpose([letters.index(letter) for letter in "NHWC" if letter in letters])
-            return ordered if "N" in letters else ordered[None]
+def layout_shape(shape: tuple[int, int, int, int], layout: str) -> tuple[int, ...]:
+    """From batch x rows x columns x bands."""
+    return tuple(shape["NHWC".index(letter)] for letter in layout)
+
+
+def from_layout(result: Any, layout: str, permute: Callable[[Any, list[int]], Any] = np.transpose) -> Any:
+    """To batch x rows x columns, and x channels if the result has such an axis. It may be a framework's tensor."""
+    for letters in (layout, layout.replace("C", ""), layout if "C" in layout else layout.replace("H", "CH")):
+        if result.ndim == len(letters):
+            ordered = permute(result, sorted(range(result.ndim), key=lambda axis: "NHWC1".index(letters[axis])))
+            ordered = ordered if "N" in letters else ordered[None]
+            return ordered.reshape(*ordered.shape[:3], -1) if ordered.ndim > 4 else ordered
     raise ModelError(
-        f"The model returned an array of shape {result.shape}, which is not a map laid out as {layout}. "
-        "Return one value or vector for each pixel, or pass the right layout=."
+        f"The model returned an array of shape {tuple(result.shape)}, which is not a map laid out as {layout}. "
+        "Return one value or vector for each pixel, pass the right layout=, or choose other outputs with head=."
     )
 
 

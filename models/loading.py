@@ -1,31 +1,24 @@
 """`tiler.load`: from whatever the caller has to a Model."""
 
 import os
-from functools import partial
+import sys
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from tiler import arguments
-from tiler.errors import GeometryError, ModelError, OptionError
-from tiler.geometry import describe_pair
+from tiler.errors import ModelError, OptionError
+from tiler.models.backend import FunctionBackend
 from tiler.models.executor import Model
-from tiler.models.graph import Graph
-from tiler.models.layouts import LAYOUTS
-from tiler.models.native.loading import load_native
 from tiler.models.onnx_file import OnnxFile
-from tiler.models.opaque import Declared, OpaqueModel, function_infer
-
-
-class LoadOptions(TypedDict, total=False):
-    halo: Any
-    stride: Any
-    alignment: Any
-    layout: str | None
-    returns: str | None
+from tiler.models.onnx_loading import OnnxLoader
+from tiler.models.request import LoadOptions, Request
+from tiler.models.window_model import WindowModel
 
 
 def load(model: Any, **options: Unpack[LoadOptions]) -> Model:
-    """Make a model ready to run: an ONNX path or ModelProto, or a function from HxWxB to H'xW'xC.
+    """Make a model ready to run: an ONNX path or ModelProto, a torch module, or a function from HxWxB to H'xW'xC.
 
     >>> tiler.load("unet.onnx").geometry
     halo 94, stride 1, alignment 16, offset 0
@@ -38,39 +31,33 @@ def load(model: Any, **options: Unpack[LoadOptions]) -> Model:
         if given:
             raise OptionError(f"{given[0]}= cannot change a model that is already loaded. Pass it to tiler.load.")
         return model
-    declared = Declared(
-        arguments.pixels("halo", options.get("halo"), 0),
-        arguments.pair("stride", options.get("stride"), partial(arguments.ratio, "stride")),
-        arguments.pixels("alignment", options.get("alignment"), 1),
-    )
-    layout = arguments.choice("layout", options.get("layout"), (None, *LAYOUTS))
-    returns = arguments.choice("returns", options.get("returns"), (None, "logits", "probabilities", "labels", "values"))
-    loaded = _load(model, declared, layout)
-    loaded.halo, loaded.returns = declared.halo, returns
+    request = Request.of(options)
+    framework, load_with = _loader(model, request)
+
+    def loaded_as(request: Request) -> Model:
+        loaded = load_with(request)
+        loaded.halo, loaded.returns = request.halo, request.returns
+        return loaded
+
+    loaded = loaded_as(request)
+    loaded.on_own_framework = lambda: loaded_as(replace(request, executor=framework, device="cpu"))
     return loaded
 
 
-def _load(model: Any, declared: Declared, layout: str | None) -> Model:
-    if isinstance(model, str | os.PathLike):
-        return _load_onnx(OnnxFile.read(Path(model).expanduser()), declared, layout)
-    if type(model).__name__ == "ModelProto":
-        return _load_onnx(OnnxFile(model.SerializeToString()), declared, layout)
+def _loader(model: Any, request: Request) -> tuple[str | None, Callable[[Request], Model]]:
+    """The executor that is the model's own framework, and how to load it on any."""
+    if isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
+        is_path = isinstance(model, str | os.PathLike)
+        file = OnnxFile.read(Path(model).expanduser()) if is_path else OnnxFile(model.SerializeToString())
+        return "onnxruntime", lambda request: OnnxLoader(file, request).load()
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        from tiler.models.pytorch.exporting import Exporter
+        from tiler.models.pytorch.model import TorchModel
+
+        exporter = Exporter(model, request)
+        return "torch", lambda request: TorchModel(exporter, request)
     if callable(model):
-        return OpaqueModel("function", function_infer(model, layout or "HWC"), declared)
-    raise ModelError(f"A {type(model).__name__} is not a model. Pass an ONNX path or ModelProto, or a function.")
-
-
-def _load_onnx(file: OnnxFile, declared: Declared, layout: str | None) -> Model:
-    def import_graph() -> Graph:
-        from tiler.models.onnx_import.importer import import_graph
-
-        return import_graph(file.proto(), layout)
-
-    model = load_native((file.digest, layout), import_graph)
-    for name in ("stride", "alignment"):
-        said, derived = getattr(declared, name), getattr(model.geometry, name)
-        if said not in (None, derived):
-            raise GeometryError(
-                f"{name}={describe_pair(said)} is declared, but the graph gives {describe_pair(derived)}. Omit it."
-            )
-    return model
+        return None, lambda request: WindowModel(FunctionBackend(model, request), request)
+    raise ModelError(
+        f"A {type(model).__name__} is not a model. Pass an ONNX path or ModelProto, a torch.nn.Module, or a function."
+    )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import os
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     import onnx
 
 _EXTERNAL_DATA_KEY = b"\x0a\x08location"  # as protobuf writes it
+_PICKLE_SUFFIXES = (".ckpt", ".joblib", ".pickle", ".pkl", ".pt", ".pt2", ".pth")
 
 
 class OnnxFile:
@@ -22,6 +25,11 @@ class OnnxFile:
 
     @classmethod
     def read(cls, path: Path) -> OnnxFile:
+        if path.suffix.lower() in _PICKLE_SUFFIXES:
+            raise ModelError(
+                f"{path} is a pickle, which can run any code, so tiler never opens one. If you trust it, load it "
+                "yourself and pass the module, or export it to ONNX."
+            )
         try:
             return cls(path.read_bytes(), path)
         except OSError as error:
@@ -37,14 +45,20 @@ class OnnxFile:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
-    def proto(self) -> onnx.ModelProto:
-        """A new copy, with its external data read in."""
+    def proto(self, choose: Callable[[list[str]], list[str]] | None = None) -> onnx.ModelProto:
+        """A new copy, with its external data read in, and only the outputs that are chosen by name."""
         model = self._parse()
+        if choose:
+            _prune(model.graph, choose([output.name for output in model.graph.output]))
         for tensor in self._external_tensors(model):
             entries = {entry.key: entry.value for entry in tensor.external_data}
             with self._external_path(tensor).open("rb") as file:
-                file.seek(int(entries.get("offset", 0)))
-                tensor.raw_data = file.read(int(entries.get("length", -1)))
+                size = file.seek(0, os.SEEK_END)
+                offset, length = entries.get("offset", "0"), entries.get("length", "0")
+                if not (offset.isdecimal() and length.isdecimal() and int(offset) + int(length) <= size):
+                    raise ModelError(f"{self.name} or its data file {file.name} is damaged or truncated. Copy both.")
+                file.seek(int(offset))
+                tensor.raw_data = file.read(int(length) or -1)
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
         return model
@@ -72,6 +86,8 @@ class OnnxFile:
         location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
         if self._path is None:
             raise ModelError(f"The weights of {tensor.name!r} are in {location!r}. Pass the model's path instead.")
+        if "\0" in location:
+            raise ModelError(f"{self.name} is damaged: it names the data file {location!r}. Copy it again.")
         path = (self._path.parent / location).resolve()
         # A model hub's cache links the model and its data to files that lie side by side elsewhere.
         if not (path.is_relative_to(self._path.parent.resolve()) or path.parent == self._path.resolve().parent):
@@ -79,3 +95,22 @@ class OnnxFile:
         if not path.is_file():
             raise ModelError(f"{self.name} keeps its weights in {path}, which is missing. Copy it beside the model.")
         return path
+
+
+def _prune(graph: onnx.GraphProto, names: list[str]) -> None:
+    outputs, needed = {output.name: output for output in graph.output}, set(names)
+    del graph.output[:]
+    graph.output.extend(outputs[name] for name in names)
+    for index in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[index].output):
+            needed.update(filter(None, _reads(graph.node[index])))
+        else:
+            del graph.node[index]
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """The body of a branch or a loop may name any value outside it."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _reads(inner)

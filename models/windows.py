@@ -69,6 +69,12 @@ class WindowExecutor:
     def smallest_share(self) -> int:
         return math.prod(self.preferred_core)
 
+    @property
+    def result_bytes(self) -> int:
+        """For each pixel of a window."""
+        sizes = (math.prod(h.shape[2:]) * h.dtype.itemsize / math.prod(h.geometry.stride) for h in self.heads)
+        return math.ceil(sum(sizes))
+
     def window(self, axis: int, core: Span) -> Span:
         core = Span(core.start, self.size[axis]) if core.stop >= self.extent[axis] else core
         grids = (replace(head.geometry[axis], alignment=self.alignment[axis]) for head in self.heads)
@@ -81,9 +87,8 @@ class WindowExecutor:
         return np.array([self.window(axis, core).size], float)
 
     def worker_bytes(self, core: Box) -> int:
-        area = work_of(self, core)
-        results = sum(math.prod(h.shape[2:]) * h.dtype.itemsize / math.prod(h.geometry.stride) for h in self.heads)
-        return int(self.batch * area * (2 * (self.bands * self.input_dtype.itemsize + results) + self.activation_bytes))
+        ends = self.bands * self.input_dtype.itemsize + self.result_bytes
+        return int(self.batch * work_of(self, core) * (2 * ends + self.activation_bytes))
 
     def write_rows(self, core: Size) -> int:
         return core[0]

@@ -8,5 +8,20 @@ from tiler.models.executor import Model
 from tiler.models.loading import load
 from tiler.planning import Plan
 from tiler.stats import Report, Stats
+from tiler.verification import Verification, verify
 
-__all__ = ["Model", "Plan", "Raster", "Report", "Stats", "TilerError", "eager", "load", "open", "plan", "run"]
+__all__ = [
+    "Model",
+    "Plan",
+    "Raster",
+    "Report",
+    "Stats",
+    "TilerError",
+    "Verification",
+    "eager",
+    "load",
+    "open",
+    "plan",
+    "run",
+    "verify",
+]

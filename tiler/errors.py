@@ -29,6 +29,10 @@ class NotLocalError(UnsupportedError):
     """The model needs the whole image at once, or an image of one size."""
 
 
+class MissingExtraError(TilerError, ImportError):
+    """A package that only some runs need is not installed."""
+
+
 class SourceError(TilerError):
     """The input cannot be opened or read."""
 

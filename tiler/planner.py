@@ -19,6 +19,7 @@ _THREAD_BYTES = 4 << 20  # its stack, its programs, and a reader's scratch
 _MAX_REGION_FOR_BLOCKS = 2048
 _MAX_GATHERED_BYTES = 8 << 20
 _SMALLEST_CORE = 16
+_BATCHES_PER_REGION = 4  # so that the copies of one can overlap with the compute of another
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Planner:
     def _costed(self, sweep: Pass, core: Size, threads: int) -> PassPlan:
         # A region that spans the source's blocks decodes each of them once.
         rows, columns = (min(side, _MAX_REGION_FOR_BLOCKS) for side in self._source.blocks or (1, 1))
-        least = rows, max(columns, core[1] * sweep.batch)
+        least = rows, max(columns, core[1] * sweep.batch * (_BATCHES_PER_REGION if sweep.batch > 1 else 1))
         wide = Tiling.of(sweep.extent, core, self._grid(sweep), (rows, max(least[1], self._efficient_columns())))
         gathered = self._region_bytes(wide)
         is_small = gathered <= _MAX_GATHERED_BYTES and (threads == 1 or wide.region_count >= 4 * threads)

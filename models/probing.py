@@ -1,0 +1,52 @@
+"""Calls a model on noise, to learn what it takes and gives."""
+
+from typing import Any
+
+import numpy as np
+
+from tiler.geometry import Box, Size
+from tiler.models.seams import noise
+from tiler.models.windows import Infer, Results
+
+_TOLERANCE = 1e-4  # of the largest magnitude: enough for two implementations' rounding, far below any real fault
+_LABELS_THAT_MAY_TIE = 0.01
+
+
+class Prober:
+    def __init__(self, infer: Infer, bands: int, dtype: np.dtype[Any]) -> None:
+        self.infer, self.bands, self.dtype = infer, bands, dtype
+        self._results: dict[Size, Results] = {}
+
+    def results(self, size: Size) -> Results:
+        if size not in self._results:
+            try:
+                self._results[size] = next(self.infer([self._noise(size)]))
+            except Exception as error:
+                error.add_note(
+                    f"tiler was probing the model with {self.bands} random {self.dtype} bands in the window "
+                    f"{Box.of(size)}. If it needs sizes that are multiples of a number, pass that as alignment=."
+                )
+                raise
+        return self._results[size]
+
+    def takes_batches(self, size: Size) -> bool:
+        """Whether a window gives the same in a batch, beside an unlike one, as alone."""
+        alone, window = self.results(size), self._noise(size)
+        try:
+            together = next(self.infer([np.concatenate([np.zeros_like(window), window])]))
+        except Exception:
+            return False
+        return all(agree(together[name][1:], result) for name, result in alone.items())
+
+    def _noise(self, size: Size) -> np.ndarray:
+        return noise((1, *size, self.bands), self.dtype)
+
+
+def agree(actual: np.ndarray, expected: np.ndarray) -> bool:
+    if actual.shape != expected.shape:
+        return False
+    if expected.dtype.kind != "f":
+        return bool(np.mean(actual != expected) <= _LABELS_THAT_MAY_TIE)
+    tolerance = max(_TOLERANCE, 4 * float(np.finfo(expected.dtype).eps))
+    magnitude = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    return np.allclose(actual, expected, rtol=0, atol=tolerance * magnitude, equal_nan=True)

@@ -1,0 +1,1 @@
+"""PyTorch modules. Only a caller who has imported torch reaches this package."""

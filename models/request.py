@@ -1,0 +1,98 @@
+"""The options of `tiler.load`, checked."""
+
+import numbers
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from typing import Any, TypedDict
+
+from tiler import arguments
+from tiler.errors import GeometryError, OptionError
+from tiler.geometry import Geometry, Size, describe_pair
+from tiler.models.layouts import LAYOUTS
+
+
+class LoadOptions(TypedDict, total=False):
+    quality: str | None
+    executor: str | None
+    device: Any
+    batch: int | None
+    halo: Any
+    stride: Any
+    alignment: Any
+    layout: str | None
+    returns: str | None
+    head: str | int | Sequence[str | int] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    executor: str | None = None
+    device: str = "cpu"
+    batch: int | None = None
+    halo: Size | None = None
+    stride: tuple[Fraction, Fraction] | None = None
+    alignment: Size | None = None
+    layout: str | None = None
+    returns: str | None = None
+    head: tuple[str | int, ...] | None = None
+
+    @classmethod
+    def of(cls, options: LoadOptions) -> "Request":
+        arguments.choice("quality", options.get("quality"), (None, "lossless"))
+        batch = options.get("batch")
+        request = cls(
+            executor=arguments.choice("executor", options.get("executor"), (None, "native", "onnxruntime", "torch")),
+            device=_checked_device(options.get("device")),
+            batch=None if batch is None else arguments.whole_number("batch", batch, 1),
+            halo=arguments.pixels("halo", options.get("halo"), 0),
+            stride=arguments.pair("stride", options.get("stride"), partial(arguments.ratio, "stride")),
+            alignment=arguments.pixels("alignment", options.get("alignment"), 1),
+            layout=arguments.choice("layout", options.get("layout"), (None, *LAYOUTS)),
+            returns=arguments.choice(
+                "returns", options.get("returns"), (None, "logits", "probabilities", "labels", "values")
+            ),
+            head=_checked_head(options.get("head")),
+        )
+        if request.executor == "native" and request.device != "cpu":
+            raise OptionError(f'executor="native" runs only on the CPU. Omit it, or device={request.device!r}.')
+        return request
+
+    @property
+    def allows_native(self) -> bool:
+        return self.executor in (None, "native") and self.device == "cpu"
+
+    def heads_among(self, names: Sequence[str]) -> list[str]:
+        for head in self.head or ():
+            if head not in (names if isinstance(head, str) else range(-len(names), len(names))):
+                raise OptionError(
+                    f"head={head!r} is not an output of the model. Pass any of {list(names)}, "
+                    f"or positions from 0 to {len(names) - 1}."
+                )
+        return list(dict.fromkeys(head if isinstance(head, str) else names[head] for head in self.head or names))
+
+    def check_against(self, derived: Geometry | None) -> None:
+        for name in ("stride", "alignment") if derived else ():
+            said, given = getattr(self, name), getattr(derived, name)
+            if said not in (None, given):
+                raise GeometryError(
+                    f"{name}={describe_pair(said)} is declared, but the graph gives {describe_pair(given)}. Omit it."
+                )
+
+
+def _checked_device(device: Any) -> str:
+    name = "cpu" if device is None else str(device)  # it may be a torch.device
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise OptionError(f'device={device!r} cannot be used. Pass "cpu", "cuda", or "cuda:1" for another GPU.')
+    return name
+
+
+def _checked_head(head: Any) -> tuple[str | int, ...] | None:
+    if head is None:
+        return None
+    heads = head if isinstance(head, list | tuple) else [head]
+    if not heads or not all(isinstance(one, str | numbers.Integral) and not isinstance(one, bool) for one in heads):
+        raise OptionError(f"head={head!r} cannot be used. Pass an output's name or position, or a list of them.")
+    return tuple(one if isinstance(one, str) else int(one) for one in heads)
