@@ -29,8 +29,8 @@ def add_workloads(parser: argparse.ArgumentParser) -> None:
             raise argparse.ArgumentTypeError(f"{name!r} is none of {', '.join(WORKLOADS)}")
         return name
 
-    summary = f"of {', '.join(WORKLOADS)} (default: all)"
-    parser.add_argument("workloads", nargs="*", type=workload, default=list(WORKLOADS), help=summary)
+    summary = f"of {', '.join(WORKLOADS)} (default: the first two)"
+    parser.add_argument("workloads", nargs="*", type=workload, default=list(WORKLOADS)[:2], help=summary)
 
 
 def positive(text: str) -> int:

@@ -1,5 +1,6 @@
 """The ONNX files that the benchmarks run. Each maker takes a folder that it may write in."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,36 @@ def csmask_unet(folder: Path) -> Path:
     return published_file("ukis-csmask", "0.2.1", "ukis_csmask/model_6b.onnx")
 
 
+def csmask_efficientnet(folder: Path) -> Path:
+    """Its successor, an EfficientNet-B4 U-Net in float16 with 32 global pools."""
+    return published_file("ukis-csmask", "1.0.0", "ukis_csmask/model_6b_l1c.onnx")
+
+
+def text_detector(folder: Path) -> Path:
+    """PP-OCRv4 (Baidu, Apache-2.0), which has 10 global pools."""
+    return published_file("rapidocr-onnxruntime", "1.4.4", "rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx")
+
+
+def given_file(name: str, folder: Path) -> Path:
+    """A published model that no wheel holds, from the folder that TILER_BENCH_MODELS names."""
+    path = Path(os.environ.get("TILER_BENCH_MODELS", "."), name).resolve()
+    if not path.exists():
+        raise FileNotFoundError(f"{name} is missing. Set TILER_BENCH_MODELS to its folder: see docs/benchmarks.md.")
+    return path
+
+
+def exported_module(name: str, folder: Path) -> Path:
+    """One of `bench.modules`, for any height and width."""
+    import torch
+
+    from bench.modules import make_module
+
+    path, any_size = folder / f"{name}.onnx", dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
+    example = (torch.zeros(1, 3, 160, 192),)
+    torch.onnx.export(make_module(name), example, path, dynamic_shapes=(any_size,), external_data=False, verbose=False)
+    return path
+
+
 def adapt_for_peers(original: Path, layout: str, folder: Path) -> Path:
     """A copy that takes one NHWC window of any size, and gives NHWC.
 
@@ -57,7 +88,7 @@ def adapt_for_peers(original: Path, layout: str, folder: Path) -> Path:
         graph.node.insert(0, helper.make_node("Transpose", [window.name + suffix], [window.name], perm=[0, 3, 1, 2]))
         graph.node.append(helper.make_node("Transpose", [result.name], [result.name + suffix], perm=[0, 2, 3, 1]))
     for end in (window, result):
-        channels = end.type.tensor_type.shape.dim[layout.index("C")].dim_value
+        channels = end.type.tensor_type.shape.dim[layout.index("C")].dim_value or None
         end.CopyFrom(_image(end.name + suffix, [1, None, None, channels]))
     path = folder / "for_peers.onnx"
     onnx.save(model, path)

@@ -15,7 +15,7 @@ from bench.runner import Job, JobError, Measurement, measure
 from bench.workloads import Workload
 from tiler.geometry import Size
 
-ENGINES = ("onnxruntime", "openvino")
+ENGINES = ("onnxruntime", "openvino", "torch")
 THREADINGS = ("intra-op", "window-per-thread")
 SWEEP_REPEATS = 3
 SWEEP_SECONDS = 2.0  # a setting that has run this long is not repeated: noise matters only in short runs
@@ -37,7 +37,7 @@ class PeerJobs:
 
     def job(self, engine: str, setting: Setting, out: Path) -> Job:
         options = {
-            "model": self.model,
+            "model": self.workload.module if engine == "torch" else self.model,
             "source": self.source,
             "out": out,
             "core": setting.core,

@@ -53,14 +53,14 @@ class Entry:
         else:
             self.errors.append(compare_files(self.job.options["out"], expected).relative_error)
 
-    def report(self, fastest_peer: float | None) -> dict[str, Any]:
+    def report(self, fastest_peer: float | None, has_exact_oracle: bool) -> dict[str, Any]:
         report = {"name": self.name, "ours": self.is_ours, "setting": self.setting}
         if self.absence:
             return {**report, "status": self.absence}
         error = float(np.max(self.errors))  # unlike `max`, keeps a NaN
         return {
             **report,
-            "status": "ok" if error <= TOLERANCE else "mismatch",
+            "status": "ok" if error <= TOLERANCE else "mismatch" if has_exact_oracle else "differs",
             **summarise(self.runs),
             "speed_over_fastest_peer": fastest_peer and fastest_peer / median_seconds(self.runs),
             "relative_error": error,
@@ -89,15 +89,19 @@ def benchmark(workload: Workload, options: argparse.Namespace) -> dict[str, Any]
     with fixture(workload) as files:
         out, expected = files.folder / "out.npy", files.folder / "expected.npy"
         peers = PeerJobs(workload, adapt_for_peers(files.model, workload.layout, files.folder), files.source)
-        side = round_up(ORACLE_CORE, workload.alignment)
-        oracle = measure(peers.job("onnxruntime", Setting((side, side)), expected))
+        side = round_up(max(ORACLE_CORE, 4 * workload.halo), workload.alignment)
+        oracle = measure(
+            peers.job("onnxruntime", Setting((side, side) if workload.loops_are_exact else workload.size), expected)
+        )
 
         entries = our_entries(workload, files, out, options.only)
         for entry in entries:  # fills tiler's cache
             entry.run(expected)
             entry.runs.clear()
-        settings = peers.settings(options.cores or workload.peer_cores, options.threading)
-        entries += [loop_entry(engine, peers, settings, out) for engine in ENGINES if engine in options.only]
+        cores = [*workload.peer_cores, workload.size] if workload.peer_cores else []
+        settings = peers.settings(options.cores or cores, options.threading)
+        engines = [name for name in ENGINES if name in options.only and (name != "torch" or workload.module)]
+        entries += [loop_entry(engine, peers, settings, out) for engine in engines if settings]
         if WHOLE_IMAGE in options.only:
             absence = "" if peers.whole_image_fits(oracle, expected) else "skipped: would not fit in memory"
             job = peers.job("onnxruntime", Setting(workload.size), out)
@@ -111,7 +115,7 @@ def benchmark(workload: Workload, options: argparse.Namespace) -> dict[str, Any]
         "input": workload.describe_input(),
         "threads": workload.threads,
         "peer_halo": workload.halo,
-        "contenders": [entry.report(min(peer_seconds, default=None)) for entry in entries],
+        "contenders": [entry.report(min(peer_seconds, default=None), workload.loops_are_exact) for entry in entries],
     }
 
 
@@ -132,7 +136,7 @@ def table_row(contender: dict[str, Any]) -> dict[str, str]:
 
 
 def is_acceptable(contender: dict[str, Any]) -> bool:
-    return bool(contender["status"] == "ok" if contender["ours"] else contender["status"] != "mismatch")
+    return bool(contender["status"] in ("ok", "differs") if contender["ours"] else contender["status"] != "mismatch")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -5,12 +5,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bench.networks import NCHW, NHWC, csmask_unet, reference_network
+from bench.networks import (
+    NCHW,
+    NHWC,
+    csmask_efficientnet,
+    csmask_unet,
+    exported_module,
+    given_file,
+    reference_network,
+    text_detector,
+)
 from tiler.geometry import Size
 
 CHUNK_ROWS = 32
@@ -28,8 +38,10 @@ class Workload:
     channels: int
     stride: Fraction
     alignment: int
-    halo: int  # the smallest multiple of the alignment that is exact
-    peer_cores: Sequence[Size]  # the sweep picks from these
+    halo: int  # the smallest multiple of the alignment that holds the receptive field
+    peer_cores: Sequence[Size]  # the sweep picks from these; none where only the whole image is right
+    loops_are_exact: bool = True
+    module: str = ""  # its name in `bench.modules`, if it has one
     # Options of `tiler.plan` to measure beside the default plan, by contender name.
     plans: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
@@ -53,6 +65,12 @@ def squares(*sides: int) -> list[Size]:
 def strips(*heights: int) -> list[Size]:
     """Cores of whole rows, which a peer reads without a copy."""
     return [(height, FULL_WIDTH) for height in heights]
+
+
+def _module(name: str, side: int, *for_peers: Any, loops_are_exact: bool = True) -> Workload:
+    """On three bands and two threads. `for_peers` are the fields from `channels` to `peer_cores`."""
+    workload = Workload(partial(exported_module, name), (side, side), 3, 2, NCHW, *for_peers)
+    return replace(workload, loops_are_exact=loops_are_exact, module=name)
 
 
 WORKLOADS = {
@@ -81,6 +99,28 @@ WORKLOADS = {
         halo=96,
         peer_cores=squares(512, 688, 1024) + strips(1024),
     ),
+    "super-resolution": Workload(
+        partial(given_file, "pytorch_super_resolution.onnx"),
+        (2048, 2048),
+        1,
+        2,
+        NCHW,
+        1,
+        Fraction(1, 3),
+        1,
+        5,
+        squares(96, 192, 384),
+    ),
+    "bilinear-unet": _module("bilinear-unet", 2048, 4, Fraction(1), 8, 56, squares(512, 1024), loops_are_exact=False),
+    "aspp": _module("aspp", 3072, 8, Fraction(1), 8, 200, squares(1536) + strips(1536)),
+    "esrgan": _module("esrgan", 768, 3, Fraction(1, 2), 1, 33, squares(256, 384) + strips(384)),
+    "resnet18": _module("resnet18", 4096, 1000, Fraction(32), 32, 224, squares(2048) + strips(2048)),
+    "convnext": _module("convnext", 2048, 8, Fraction(16), 16, 256, squares(1024) + strips(1024)),
+    # These have image-wide statistics.
+    "efficientnet": Workload(csmask_efficientnet, (2048, 2048), 6, 2, NCHW, 3, Fraction(1), 32, 0, [], False),
+    "text-detector": Workload(text_detector, (2048, 2048), 3, 2, NCHW, 1, Fraction(1), 32, 0, [], False),
+    "groupnorm-unet": _module("groupnorm-unet", 2048, 4, Fraction(1), 8, 0, [], loops_are_exact=False),
+    "aspp-pooled": _module("aspp-pooled", 2048, 8, Fraction(1), 8, 0, [], loops_are_exact=False),
 }
 
 
