@@ -29,7 +29,7 @@ def declared_geometry(declared: Request) -> Geometry | None:
 def executor(prober: Prober, declared: Request, job: Job) -> WindowExecutor:
     """The job has a halo, or is one window."""
     if job.is_chip:
-        return _for_one_size(prober, declared, job.shape[:2])
+        return _for_chips(prober, declared, job)
     try:
         return _for_any_size(prober, declared, job)
     except GeometryError:
@@ -39,6 +39,25 @@ def executor(prober: Prober, declared: Request, job: Job) -> WindowExecutor:
             with contextlib.suppress(Exception):  # the image's own size may be the only one that it takes
                 return _for_one_size(prober, declared, job.shape[:2])
         raise
+
+
+def _for_chips(prober: Prober, declared: Request, job: Job) -> WindowExecutor:
+    """One size does not tell a stride from a trimmed border, so other sizes are tried where the two could differ."""
+    chip = _for_one_size(prober, declared, job.shape[:2])
+    if declared.stride or all(head.shape[:2] == chip.size for head in chip.heads):
+        return chip
+    with contextlib.suppress(Exception):
+        general = _for_any_size(prober, declared, job)
+        if (general.size, general.uncropped) == (chip.size, chip.uncropped):
+            return general
+    for head in chip.heads:
+        if any(min(stride.as_integer_ratio()) > 3 for stride in head.geometry.stride):
+            raise ModelError(
+                f"The model gives {head.shape[0]}x{head.shape[1]} outputs for {chip.size[0]}x{chip.size[1]} pixels, "
+                "and no other size shows where they lie. Pass stride=, in input pixels per output pixel: 1 if it "
+                "only trims the border."
+            )
+    return chip
 
 
 def _for_one_size(prober: Prober, declared: Request, size: Size) -> WindowExecutor:

@@ -1,18 +1,19 @@
-"""The seam check, for models whose geometry is declared and not derived.
+"""The seam check, for models whose geometry is declared and not derived, and the measure of accepted seams.
 
-For each axis, a narrow strip of the image stands in for the whole. It is cut as the plan cuts the image, with a seam
-through a place that has texture, and the stitched result must equal the result for the strip in one window.
+In the check, for each axis, a narrow strip of the image stands in for the whole. It is cut as the plan cuts the image,
+with a seam through a place that has texture, and the stitched result must equal that for the strip in one window.
 """
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tiler.errors import SeamError
 from tiler.geometry import AXES, AXIS_NAMES, Box, Size, Span, describe_pair, round_up
-from tiler.models.executor import Read
+from tiler.models.executor import Read, Worker
 from tiler.models.windows import WindowExecutor
 
 TOLERANCE = 1e-5  # of the largest output magnitude
@@ -20,6 +21,8 @@ _CANDIDATES_PER_AXIS = 6
 _PATCH = 16
 _PLACES = 3
 _STRIP_WIDTH = 64
+_MEASURED_SHARE = 1 / 10  # of the run's work
+_SMALLEST_MEASURED_CORE = 32
 
 
 class Disagreement(NamedTuple):
@@ -42,8 +45,52 @@ def require_no_seams(executor: WindowExecutor, core: Size, read: Read) -> float 
     return max((one.error for one in found), default=None)
 
 
-def measure_seams(executor: WindowExecutor, core: Size, read: Read) -> float | None:
-    return max((one.error for one in disagreements(executor, core, read)), default=None)
+def measure_seams(executor: WindowExecutor, core: Size, read: Read, grid: Size, may_shrink: bool) -> float | None:
+    """The largest difference between a core that ends where seams cross and a core that is centred there.
+
+    No window is larger than the run's, since the model may take no other size. With `may_shrink`, a short run is
+    measured with smaller cores, behind the same halo.
+    """
+    seams = [range(core[axis], executor.extent[axis], core[axis]) for axis in AXES]
+    if not any(seams):
+        return 0.0
+    affordable = _MEASURED_SHARE * math.prod(executor.extent) / 2  # for each place, two cores are run
+    sides = list(core)
+    for a in AXES if may_shrink else ():
+        side = min(max(math.isqrt(int(affordable)) - 2 * executor.halo[a], _SMALLEST_MEASURED_CORE), core[a])
+        sides[a] = max(side - side % grid[a], 2 * grid[a])
+    candidates = [_spread(seams[axis]) or [executor.extent[axis] // 2] for axis in AXES]
+    places = _by_texture(executor, read, candidates) or [(candidates[0][0], candidates[1][0])]
+    worker, errors = executor.worker(0), []
+    for place in places[: min(max(int(affordable / math.prod(sides)), 1), _PLACES)]:
+        ending, centred = [], []
+        for a in AXES:
+            start = max(place[a] - sides[a], 0) if seams[a] else max(place[a] - sides[a] // 2, 0) // grid[a] * grid[a]
+            shift = sides[a] // 2 // grid[a] * grid[a] if seams[a] else 0
+            ending.append(Span(start, min(place[a] if seams[a] else start + sides[a], executor.extent[a])))
+            centred.append(Span(start + shift, min(start + shift + sides[a], executor.extent[a])))
+        if ending != centred:
+            errors += _differences(worker, Box(*ending), Box(*centred), read)
+    return max(errors, default=None)
+
+
+def _differences(worker: Worker, first: Box, second: Box, read: Read) -> list[float]:
+    """For each head, the largest where the two cores overlap."""
+    kept: dict[str, tuple[Box, np.ndarray]] = {}
+    errors = []
+
+    def keep(name: str, box: Box, pixels: np.ndarray) -> None:
+        kept[name] = box, pixels.copy()
+
+    def compare(name: str, box: Box, pixels: np.ndarray) -> None:
+        other, others = kept[name]
+        shared = box.intersect(other)
+        if shared.area:
+            errors.append(_compare(pixels[shared.relative_to(box).slices], others[shared.relative_to(other).slices])[0])
+
+    worker([first], read, keep)
+    worker([second], read, compare)
+    return errors
 
 
 def disagreements(executor: WindowExecutor, core: Size, read: Read) -> list[Disagreement]:
@@ -67,20 +114,34 @@ def disagreements(executor: WindowExecutor, core: Size, read: Read) -> list[Disa
 
 def _textured_places(executor: WindowExecutor, read: Read) -> list[Size | None]:
     """The most varied of a grid of patches. None, which stands for noise, fills in for constant ones."""
-    shape = [min(_PATCH, size) for size in executor.size]
-    corners = (
-        np.unique(np.linspace(0, executor.size[a] - shape[a], _CANDIDATES_PER_AXIS, dtype=int)).tolist() for a in AXES
-    )
-    patch, textures = np.empty((*shape, executor.bands), executor.input_dtype), {}
-    for row, column in itertools.product(*corners):
-        read(Box.of(patch.shape).shifted(row, column), patch)
-        with np.errstate(all="ignore"):
-            steps = [np.abs(np.diff(patch.astype(np.float64), axis=axis)).mean() for axis in AXES if shape[axis] > 1]
-        # A patch with NaN or infinity in it hides errors, and stripes hide those along one axis.
-        if steps and 0 < np.min(steps) <= np.max(steps) < math.inf:
-            textures[row + shape[0] // 2, column + shape[1] // 2] = min(steps)
-    places: list[Size | None] = [*sorted(textures, key=textures.__getitem__, reverse=True)[:_PLACES]]
+    halves = [(min(_PATCH, size) // 2, size - min(_PATCH, size)) for size in executor.size]
+    candidates = [_spread(range(half, half + room + 1)) for half, room in halves]
+    places: list[Size | None] = [*_by_texture(executor, read, candidates)[:_PLACES]]
     return places if len(places) == _PLACES else [*places, None]
+
+
+def _spread(values: range) -> list[int]:
+    indices = np.linspace(0, len(values) - 1, min(len(values), _CANDIDATES_PER_AXIS), dtype=int)
+    return [values[index] for index in indices]
+
+
+def _by_texture(executor: WindowExecutor, read: Read, candidates: Sequence[Sequence[int]]) -> list[Size]:
+    """Of these rows and columns, the crossings that have texture, the most varied first."""
+    shape = [min(_PATCH, size) for size in executor.size]
+    patch, textures = np.empty((*shape, executor.bands), executor.input_dtype), {}
+    for place in itertools.product(candidates[0], candidates[1]):
+        corner = (min(max(place[a] - shape[a] // 2, 0), executor.size[a] - shape[a]) for a in AXES)
+        read(Box.of(patch.shape).shifted(*corner), patch)
+        if varied := texture(patch):
+            textures[place] = varied
+    return sorted(textures, key=textures.__getitem__, reverse=True)
+
+
+def texture(patch: np.ndarray) -> float:
+    """0 for a patch that hides errors: one with NaN or infinity in it, or stripes, which hide those along one axis."""
+    with np.errstate(all="ignore"):
+        steps = [np.abs(np.diff(patch.astype(np.float64), axis=axis)).mean() for axis in AXES if patch.shape[axis] > 1]
+    return float(min(steps)) if steps and np.isfinite(steps).all() else 0.0
 
 
 def _strip_size(executor: WindowExecutor, core: Size, axis: int, seams: int) -> Size:

@@ -1,5 +1,6 @@
 """The options of `run` and `plan`. docs/api.md says what each means."""
 
+import numbers
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from tiler import arguments
 from tiler.errors import OptionError
 from tiler.geometry import Size
 from tiler.machine import usable_cpus
+from tiler.models.blending.modes import MODES, Blend
 from tiler.models.loading import LoadOptions
 
 
@@ -26,6 +28,9 @@ class Options(LoadOptions, OpenOptions, total=False):
     mean: Any
     std: Any
     output: str
+    blend: str | None
+    window: Any
+    overlap: Any
     overwrite: bool
     scratch: str | os.PathLike[str] | None
     progress: bool | None
@@ -38,6 +43,7 @@ class Settings:
 
     core: Size | None
     halo: Size | None
+    blend: Blend | None
     threads: int
     memory: int | None
     overwrite: bool
@@ -55,6 +61,7 @@ class Settings:
         return cls(
             core=arguments.pixels("core", options.get("core"), 1),
             halo=arguments.pixels("halo", options.get("halo"), 0),
+            blend=_blend(options),
             threads=usable_cpus() if threads is None else arguments.whole_number("threads", threads, 1),
             memory=None if memory is None else arguments.byte_count("memory", memory),
             overwrite=arguments.flag("overwrite", options.get("overwrite", False)),
@@ -62,3 +69,32 @@ class Settings:
             progress=None if progress is None else arguments.flag("progress", progress),
             check=arguments.flag("check", options.get("check", True)),
         )
+
+
+def _blend(options: Options) -> Blend | None:
+    mode = arguments.choice("blend", options.get("blend"), (None, *MODES))
+    window = arguments.pixels("window", options.get("window"), 1)
+    overlap = arguments.pair("overlap", options.get("overlap"), _overlap)
+    if mode is None:
+        if window or overlap:
+            raise OptionError(
+                f"{'window' if window else 'overlap'}= belongs to the approximate mode. Pass "
+                'blend="gaussian" with it, or size the windows of an exact run with core= and halo=.'
+            )
+        return None
+    if mode == "crop" and overlap:
+        raise OptionError('blend="crop" takes no overlap=. Pass halo=, the pixels cropped from each side of a window.')
+    if mode != "crop" and options.get("halo") is not None:
+        raise OptionError(f'blend="{mode}" takes no halo=. Pass overlap=, or blend="crop".')
+    return Blend(mode, window, overlap)
+
+
+def _overlap(value: Any) -> int | float:
+    if isinstance(value, numbers.Integral):
+        return arguments.whole_number("overlap", value, 0)
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise OptionError(
+            f"overlap={value!r} cannot be used. Pass a fraction of the window below 1, such as 0.25, "
+            "or whole pixels, such as 32."
+        )
+    return float(value)

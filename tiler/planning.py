@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from tiler.arguments import describe_bytes
+from tiler.errors import OptionError
 from tiler.geometry import AXES, Box, Span, describe_pair, round_up
 from tiler.io.blocks import BlockCache
 from tiler.io.protocols import Source
 from tiler.io.raster import Raster
-from tiler.models.executor import Job, Model, work_of
+from tiler.models.blending.cropping import CropExecutor
+from tiler.models.blending.modes import approximate
+from tiler.models.blending.overlapping import BlendExecutor
+from tiler.models.executor import Executor, Job, Model, work_of
 from tiler.options import Options, Settings
 from tiler.outputs import Outputs
 from tiler.planner import PassPlan, Planner
@@ -23,6 +27,11 @@ from tiler.progress import progress_bar
 from tiler.runner import PassRunner
 from tiler.stats import Report, Stats, Tally
 
+_STATISTICS_NOTE = (
+    "The model uses statistics of the whole image. If it was trained on chips, it may score better with "
+    'blend="gaussian" and their size as window=.'
+)
+
 
 class Plan:
     """What `tiler.plan` returns. Print it to see what a run would do."""
@@ -30,20 +39,25 @@ class Plan:
     def __init__(self, model: Model, source: Raster, out: Any, options: Options, one_window: bool = False) -> None:
         self.model, self.source = model, source
         settings = Settings.of(options)
-        self._settings = settings = replace(settings, core=source.shape[:2]) if one_window else settings
+        if one_window and settings.blend:
+            raise OptionError("tiler.eager runs one window, so it takes no blend=. Omit it, or call tiler.run.")
+        settings = replace(settings, core=source.shape[:2]) if one_window else settings
         self._preprocessing = preprocessing = Preprocessing(source.source, *map(options.get, ("bands", "mean", "std")))
         halo = settings.halo or model.halo
-        self._executor = model.prepare(
-            Job(preprocessing.shape, preprocessing.dtype, halo, settings.core, settings.threads)
-        )
+        job = Job(preprocessing.shape, preprocessing.dtype, halo, settings.core, settings.threads)
+        job = replace(job, wants_labels=options.get("output") == "labels")
+        self._executor: Executor = approximate(model, job, settings.blend) if settings.blend else model.prepare(job)
+        if isinstance(self._executor, CropExecutor):
+            settings = replace(settings, core=self._executor.core)
+        self._settings = settings = replace(settings, threads=1) if model.is_serial else settings
         heads = [replace(head, returns=model.returns or head.returns) for head in self._executor.heads]
         products = [product_of(head, options.get("output", "logits")) for head in heads]
         self._outputs = Outputs(products, out, source, settings.core, settings.overwrite)
         self._passes = Planner(self._executor, source.source, self._outputs, settings).plan()
-        self.geometry = heads[0].geometry
+        self.heads, self.geometry = heads, heads[0].geometry
         self.core, self.threads = self._passes[-1].tiling.core, max(plan.threads for plan in self._passes)
         self.projected_bytes = max(plan.projected_bytes for plan in self._passes)
-        self.scratch_bytes = self._executor.scratch_bytes
+        self.scratch_bytes, self.padded_size = self._executor.scratch_bytes, self._executor.size
 
     def run(self) -> Report:
         start = perf_counter()
@@ -90,14 +104,15 @@ class Plan:
     def __repr__(self) -> str:
         stats, shape = self.stats, self._preprocessing.shape
         padding = "" if self._executor.size == shape[:2] else ", mirrored out to {}x{}".format(*self._executor.size)
+        cut = "in stripes of" if isinstance(self._executor, BlendExecutor) else "with core"
         lines = [
             ("executor", self.model.executor),
-            *(("note", note) for note in self.model.notes),
+            *self._remarks(),
             ("input", f"{'x'.join(map(str, shape))} {self.source.dtype}{padding}"),
             *(("output", f"{o.product.head.name}: {o.spec}; {o.product.head.geometry}") for o in self._outputs.planned),
             (
                 "windows",
-                f"{stats.tiles:,} with core {describe_pair(self.core)}, {self.threads} at a time",
+                f"{stats.tiles:,} {cut} {describe_pair(self.core)}, {self.threads} at a time",
             ),
             (
                 "passes",
@@ -107,6 +122,12 @@ class Plan:
             ("memory", describe_bytes(self.projected_bytes)),
         ]
         return "\n".join(f"{name:<14}{text}" for name, text in lines)
+
+    def _remarks(self) -> list[tuple[str, str]]:
+        notes = [("note", note) for note in self.model.notes]
+        if isinstance(self._executor, BlendExecutor | CropExecutor):
+            return [("mode", f"approximate: {self._executor.describe()}"), *notes]
+        return notes + [("note", _STATISTICS_NOTE)] * (len(self._passes) > 1)
 
     def _cached_source(self, plan: PassPlan) -> Source:
         source = self.source.source
@@ -131,8 +152,11 @@ class Plan:
         rows, columns, bands = self._preprocessing.shape
         area, largest = tally.largest_read
         untiled = sum(work_of(plan.sweep, Box.of(plan.tiling.extent)) for plan in self._passes)
+        tiles = tally.tiles
+        if isinstance(self._executor, BlendExecutor):  # its cores are stripes, and its work is the area of its windows
+            tiles, untiled = round(tally.work / math.prod(self._executor.window)), rows * columns
         return Stats(
-            tiles=tally.tiles,
+            tiles=tiles,
             read_pixels=tally.read_pixels,
             max_read_shape=(*largest, bands),
             max_read_bytes=area * bands * self.source.dtype.itemsize,
