@@ -1,16 +1,23 @@
 """The lazy raster that `tiler.open` returns."""
 
+from __future__ import annotations
+
 import operator
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import groupby, product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tiler.errors import OptionError
 from tiler.geometry import Box, Span
 from tiler.io.protocols import Source
+
+if TYPE_CHECKING:
+    from tiler.io.georeferencing import Georeferencing
+    from tiler.io.protocols import FurtherAxis
 
 
 class RasterIndexError(OptionError, IndexError):
@@ -29,37 +36,76 @@ class OpenOptions:
             raise OptionError(f"variable={self.variable!r} chooses within a group, but {name} is one array. Omit it.")
 
 
+@dataclass(eq=False, repr=False)
 class Raster:
-    """HxWxB pixels that are read only when sliced.
+    """HxWxB pixels that are read only when sliced. Further axes, such as time, come in front of those three.
 
     >>> scene = tiler.open("scene.npy")
     >>> scene[100:200, 300:400, :3].shape
     (100, 100, 3)
     """
 
-    ndim = 3
+    source: Source  # with further axes, the first plane's
+    _: KW_ONLY
+    origin: Any = None  # the path or array that was opened
+    path: Path | None = None  # the file or folder that holds the pixels, if there is one
+    files: tuple[Path, ...] = ()  # `path`, and every other that is read: headers, masks, the files of other bands
+    georeferencing: Georeferencing | None = None
+    nodata: tuple[float | None, ...] | None = None  # for each band, among the values that `source` gives
+    validity: Source | None = None  # HxWx1, zero where a mask band marks the pixel missing
+    alpha_band: int | None = None
+    notes: tuple[str, ...] = ()  # for the plan
+    resident_bytes: int = 0  # held from the first read on, whatever is read
+    bytes_per_reader: int = 0  # what each reading thread adds
+    further_axes: tuple[FurtherAxis, ...] = ()
+    plane_source: Callable[[tuple[int, ...]], Source] | None = None  # from an index on each further axis
+    is_data_array: bool = False
+    reopen: Callable[..., Raster] | None = None  # takes the options of `tiler.open` that are to change
 
-    def __init__(self, source: Source, *, origin: Any = None, path: Path | None = None) -> None:
-        self.source = source
-        self.origin = origin  # the path or array that was opened
-        self.path = path  # the file or folder that holds the pixels, if there is one
+    def __post_init__(self) -> None:
+        if self.path and self.path not in self.files:
+            self.files = (self.path, *self.files)
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.source.shape
+    def shape(self) -> tuple[int, ...]:
+        return (*(axis.size for axis in self.further_axes), *self.source.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.source.dtype
 
+    def plane(self, index: tuple[int, ...]) -> Raster:
+        """The HxWxB raster at one index on each further axis."""
+        if not isinstance(index, tuple) or len(index) != len(self.further_axes):
+            names = ", ".join(axis.name for axis in self.further_axes)
+            raise RasterIndexError(f"{index!r} names no plane. Pass a tuple of one index for each of ({names}).")
+        if not index or self.plane_source is None:
+            return self
+        at = tuple(_pick(item, axis.size) for item, axis in zip(index, self.further_axes, strict=True))
+        reopen = self.reopen
+        return replace(
+            self,
+            source=self.plane_source(at),
+            further_axes=(),
+            plane_source=None,
+            reopen=reopen and (lambda **options: reopen(**options).plane(at)),
+        )
+
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Any:
-        (rows, columns, bands), finish = _resolve(key, self.shape)
-        out = np.empty((len(rows), len(columns), len(bands)), self.dtype)
+        wanted, finish = _resolve(key, self.shape)
+        *further, rows, columns, bands = wanted
+        out = np.empty([len(indices) for indices in wanted], self.dtype)
         if out.size:
-            self._read(rows, columns, None if len(bands) == self.shape[2] else bands, out)
+            chosen = None if len(bands) == self.shape[-1] else bands
+            for place, index in zip(np.ndindex(out.shape[:-3]), product(*further), strict=True):
+                self.plane(index)._read(rows, columns, chosen, out[place])
         return out[finish]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -93,7 +139,7 @@ def _resolve(key: Any, shape: tuple[int, ...]) -> tuple[list[range], tuple[Any, 
     spare = len(shape) - sum(item is not None and item is not Ellipsis for item in items)
     ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
     if spare < 0 or len(ellipses) > 1:
-        raise RasterIndexError(f"{key!r} has too many indices. A raster has three axes: rows, columns and bands.")
+        raise RasterIndexError(f"{key!r} has too many indices. The raster has shape {shape}.")
     at = ellipses[0] if ellipses else len(items)
     items[at : at + 1] = [slice(None)] * spare
 
@@ -103,22 +149,23 @@ def _resolve(key: Any, shape: tuple[int, ...]) -> tuple[list[range], tuple[Any, 
         if item is None:
             finish.append(None)
             continue
-        picked = _pick(item, shape[len(wanted)])
-        if isinstance(picked, int):
-            wanted.append(range(picked, picked + 1))
-            finish.append(0)
-        else:
+        if isinstance(item, slice):
+            picked = _pick(item, shape[len(wanted)], slices=True)
             direction = slice(None, None, 1 if picked.step > 0 else -1)
             wanted.append(picked[direction])
             finish.append(direction)
+        else:
+            index = _pick(item, shape[len(wanted)])
+            wanted.append(range(index, index + 1))
+            finish.append(0)
     return wanted, tuple(finish)
 
 
-def _pick(item: Any, size: int) -> int | range:
+def _pick(item: Any, size: int, slices: bool = False) -> Any:
     try:
         if isinstance(item, bool):  # NumPy takes it for a mask, and Python for 0 or 1
             raise TypeError
-        return range(size)[item] if isinstance(item, slice) else range(size)[operator.index(item)]
+        return range(size)[item] if slices else range(size)[operator.index(item)]
     except IndexError:
         raise RasterIndexError(f"Index {item} is outside an axis of size {size}.") from None
     except (TypeError, ValueError):

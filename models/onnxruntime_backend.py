@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 
 from tiler.errors import ModelError, OptionError, UnsupportedError
+from tiler.extras import import_extra
 from tiler.models.backend import Backend, Calling
-from tiler.models.extras import import_extra
 from tiler.models.layouts import from_layout, to_layout
 from tiler.models.onnx_import.signature import image_input
 from tiler.models.windows import Results

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from tiler.errors import TilerError, UnsupportedError
+from tiler.extras import import_extra
 from tiler.geometry import Size
-from tiler.models.extras import import_extra
 from tiler.models.layouts import layout_shape
 from tiler.models.onnx_file import OnnxFile
 from tiler.models.pytorch.backend import input_dtype, summary
