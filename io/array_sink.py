@@ -18,6 +18,7 @@ class ArraySink:
 
     chunks: Size = (1, 1)
     efficient_columns = 1
+    resident_bytes = scratch_bytes = 0
 
     def __init__(self, array: Any) -> None:
         self._array = array

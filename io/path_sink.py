@@ -16,6 +16,7 @@ class PathSink(ABC):
     """A format adds `chunks`, `write`, and the hooks below."""
 
     efficient_columns = 1
+    resident_bytes = scratch_bytes = 0
 
     def __init__(self, path: Path, spec: OutputSpec, *, overwrite: bool) -> None:
         self.path, self.spec = path, spec

@@ -1,13 +1,16 @@
 """What the run loop asks of any input and any output."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tiler.geometry import Box, Size
+from tiler.io.georeferencing import Georeferencing
+
+Plane = tuple[int, ...]  # an index along each further axis
 
 
 class Source(Protocol):
@@ -28,24 +31,73 @@ class Source(Protocol):
         """Fill the rows x columns x bands array `out`, casting to its dtype. Its rows need not be adjacent."""
 
 
+@dataclass(frozen=True, eq=False)
+class FurtherAxis:
+    """An axis that the model does not take, such as time or z.
+
+    The attributes of an OME-Zarr axis are those of its `type`, `unit`, `scale` and `translation` that it has.
+    """
+
+    name: str
+    size: int
+    coordinates: np.ndarray | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+class LabelClass(NamedTuple):
+    value: int
+    name: str
+    colour: tuple[int, int, int] | None = None  # red, green and blue, each 0 to 255
+
+
 @dataclass(frozen=True)
 class OutputSpec:
     """What a sink is to hold."""
 
-    shape: tuple[int, ...]  # HxW or HxWxC
+    shape: tuple[int, ...]  # of one plane: HxW or HxWxC
     dtype: np.dtype[Any]
-    grid: Size = (1, 1)  # a sink that chooses its own chunks makes them multiples of this
+    grid: Size = (1, 1)  # a sink that chooses its own chunks makes them multiples of this, as far as it can
+    name: str = "output"
+    georeferencing: Georeferencing | None = None
+    nodata: float | None = None  # NaN, or the labels' maximum
+    has_mask: bool = False  # a quantised output uses every code, so its missing pixels go in a separate mask
+    classes: tuple[LabelClass, ...] | None = None
+    channel_names: tuple[str, ...] | None = None
+    is_labels: bool = False
+    value_range: tuple[float, float] | None = None  # what the least and greatest code of a quantised output stand for
+    further_axes: tuple[FurtherAxis, ...] = ()
+
+    @property
+    def further_shape(self) -> tuple[int, ...]:
+        return tuple(int(axis.size) for axis in self.further_axes)
+
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        return (*self.further_shape, *map(int, self.shape))
+
+    @property
+    def channels(self) -> int:
+        return int(math.prod(self.shape[2:]))
 
     @property
     def pixel_bytes(self) -> int:
-        return math.prod(self.shape[2:]) * np.dtype(self.dtype).itemsize
+        return self.channels * np.dtype(self.dtype).itemsize
 
     @property
     def nbytes(self) -> int:
-        return self.shape[0] * self.shape[1] * self.pixel_bytes
+        """Of all planes."""
+        return math.prod(self.full_shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def scale_and_offset(self) -> tuple[float, float] | None:
+        """A code stands for `code * scale + offset`."""
+        if self.value_range is None or np.dtype(self.dtype).kind != "u":
+            return None
+        low, high = map(float, self.value_range)
+        return (high - low) / np.iinfo(self.dtype).max, low
 
     def __str__(self) -> str:
-        return f"{'x'.join(map(str, self.shape))} {np.dtype(self.dtype)}"
+        return f"{'x'.join(map(str, self.full_shape))} {np.dtype(self.dtype)}"
 
 
 class Sink(Protocol):
@@ -59,10 +111,21 @@ class Sink(Protocol):
     def efficient_columns(self) -> int:
         """Narrower boxes cost more than copying them into a wider one would."""
 
+    @property
+    def resident_bytes(self) -> int:
+        """The most memory that it holds, however many threads write: its caches, or its final conversion."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most disk that it holds besides the output itself."""
+
     def open(self) -> None: ...
 
-    def write(self, box: Box, pixels: np.ndarray) -> None:
-        """Store `pixels`, which the caller then reuses. Threads write disjoint boxes at once."""
+    def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None, plane: Plane = ()) -> None:
+        """Store `pixels`, which the caller then reuses. Threads write disjoint boxes at once.
+
+        `valid` is a rows x columns bool array, or None for all valid. Only an output with `has_mask` takes one.
+        """
 
     def commit(self) -> Any:
         """Publish the finished output, and return what `tiler.run` returns."""
