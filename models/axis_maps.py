@@ -96,8 +96,6 @@ class Padding:
         first, end = Sliding(1, self.stride, self.pad).needs(start, stop)
         if self.mode == "reflect":
             return np.minimum(first, 2 * self.size - 1 - end), np.maximum(end, 1 - first)
-        if self.mode == "wrap":
-            return np.where(end > self.size, np.minimum(first, 0), first), np.where(first < 0, self.size, end)
         return first, end
 
 

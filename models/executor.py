@@ -161,4 +161,5 @@ def cropped(outputs: int, stride: Fraction, size: int, padded: int) -> int:
     """How many of the outputs for a padded image belong to the image itself."""
     if padded == size:
         return outputs
-    return min(outputs - math.floor((padded - size) / stride), math.ceil(size / stride))
+    own_border = max(outputs - math.ceil(padded / stride), 0)  # of a model that pads more than it trims
+    return min(outputs - math.floor((padded - size) / stride), math.ceil(size / stride) + own_border)

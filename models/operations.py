@@ -16,6 +16,11 @@ from tiler.models.resampling import Interpolation, Resampling
 
 
 class Operation:
+    @property
+    def runs_a_kernel(self) -> bool:
+        """If not, its tensor is handed to a pass, and it has no epilogue."""
+        return not isinstance(self, Input | Constant | Statistic)
+
     def axis_map(self, axis: int, size: int, output_size: int) -> AxisMap:
         return SAME_PIXEL
 
@@ -87,11 +92,12 @@ class Pool(Operation):
 class Resize(Operation):
     interpolation: Interpolation
     scales: tuple[Any, Any]  # None where the sizes give the scale
+    steps: tuple[Fraction, Fraction]  # inputs per output on a large image, where rounded sizes do not show
 
     def axis_map(self, axis: int, size: int, output_size: int) -> Resampling:
         scale = self.scales[axis]
         exact = Fraction(output_size, size) if scale is None else Fraction(scale)
-        return Resampling(self.interpolation, size, output_size, exact)
+        return Resampling(self.interpolation, size, output_size, exact, self.steps[axis])
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +109,11 @@ class Pad(Operation):
     value: float = 0.0
     strides: tuple[int, int] = (1, 1)
     only_grows: bool = False
+
+    @property
+    def runs_a_kernel(self) -> bool:
+        """Wrapping around reads the far side of the image, so it is done while reading a finished tensor."""
+        return self.mode != "wrap"
 
     def axis_map(self, axis: int, size: int, output_size: int) -> Padding:
         return Padding(size, self.mode, self.pads[axis], self.strides[axis])

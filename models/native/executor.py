@@ -34,6 +34,7 @@ class NativeModel(Model):
     def __init__(self, lowered: Lowered, target: Target, weight_bytes: int) -> None:
         self.lowered, self.target, self.weight_bytes = lowered, target, weight_bytes
         self.geometry = next(iter(lowered.geometries.values()))
+        self.declared_size = lowered.graph.declared_size
         operations = (node.operation for node in lowered.graph.nodes)
         accumulators = [kernel_for(operation) for operation in operations if isinstance(operation, Statistic)]
         self.kernels = load_kernels(
@@ -54,9 +55,7 @@ class NativeExecutor:
         self.size = self.graph.size
         stages = split_into_stages(self.graph)
         self.passes = [
-            StreamPass(
-                self.graph, lowered.layers, stage, self.heads if stage is stages[-1] else [], job, model.target.lanes
-            )
+            StreamPass(self.graph, lowered.layers, stage, self.heads if stage.is_last else [], job, model.target.lanes)
             for stage in stages
         ]
         self.scratch_plan = ScratchPlan(self.graph, stages)
@@ -105,7 +104,7 @@ class StreamWorker:
         return sum(self._compute(core, read, write) for core in cores)
 
     def _compute(self, core: Box, read: Read, write: Write) -> float:
-        session, graph, is_last = self._session, self._graph, not self._pass.stage.statistics
+        session, graph, is_last = self._session, self._graph, self._pass.stage.is_last
         (rows, down), (columns, across) = (self._pass.footprint(axis, core[axis]) for axis in AXES)
 
         def moved(tensor: str, box: Box) -> Box:

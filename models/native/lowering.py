@@ -12,7 +12,7 @@ from tiler.models.native.layer import Layer, pack_constants
 from tiler.models.native.pixel_layers import AcrossChannelsLayer, PointwiseLayer
 from tiler.models.native.sampling_layers import SamplingLayer
 from tiler.models.native.target import Target
-from tiler.models.operations import AcrossChannels, Constant, Conv, Input, Pointwise, Statistic
+from tiler.models.operations import AcrossChannels, Conv, Pointwise
 from tiler.models.reach import LARGE_SIDE, at_large_size, derive_geometry
 from tiler.models.rewrites import optimise
 
@@ -21,7 +21,7 @@ from tiler.models.rewrites import optimise
 class Lowered:
     graph: Graph
     geometries: dict[str, Geometry]  # by output
-    layers: dict[str, Layer]  # by node; the image, constants and statistics have none
+    layers: dict[str, Layer]  # by node, for those that run a kernel
 
 
 def lower(graph: Graph, target: Target) -> Lowered:
@@ -44,9 +44,9 @@ def _typical_corners(graph: Graph) -> dict[str, Size]:
 
 
 def _layer(node: Node, nodes: dict[str, Node], corner: Size, target: Target) -> Layer | None:
+    if not node.operation.runs_a_kernel:
+        return None
     match node.operation:
-        case Input() | Constant() | Statistic():
-            return None
         case Conv() as conv:
             return lower_conv(node, conv, [nodes[name].channels for name in node.inputs], corner, target)
         case Pointwise(function=function):

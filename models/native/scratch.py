@@ -1,5 +1,6 @@
 """Tensors that wait on disk between passes. The files have no name, so not even a killed run leaves them behind."""
 
+import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,8 +11,9 @@ import numpy as np
 
 from tiler.errors import BudgetError
 from tiler.files import read_rows, write_rows
-from tiler.geometry import Box
+from tiler.geometry import AXES, Box
 from tiler.models.native.stages import Stage
+from tiler.models.operations import Pad
 from tiler.models.specialise import SizedGraph
 
 
@@ -22,7 +24,7 @@ class ScratchPlan:
         self.graph = graph
         self.files: dict[str, int] = {}
         self.file_bytes: list[int] = []
-        last_use = {name: index for index, stage in enumerate(stages) for name in stage.given}
+        last_use = {name: index for index, stage in enumerate(stages) for name in stage.recalled}
         for index, stage in enumerate(stages[:-1]):
             for name in stage.written:
                 (rows, columns), channels = graph.sizes[name], graph.nodes[name].channels
@@ -48,6 +50,18 @@ class Scratch:
             self._files = [closing.enter_context(new_file()) for _ in plan.file_bytes]
 
     def read(self, name: str, box: Box, pixels: np.ndarray) -> None:
+        node = self._plan.graph.nodes[name]
+        if not isinstance(node.operation, Pad) or node.operation.runs_a_kernel:
+            self._read_stored(name, box, pixels)
+            return
+        size = self._plan.graph.sizes[node.inputs[0]]
+        unrolled = box.shifted(-node.operation.pads[0], -node.operation.pads[1])
+        for rows, columns in itertools.product(*(unrolled[axis].cut(size[axis]) for axis in AXES)):
+            part = Box(rows, columns)
+            source = part.shifted(*(part[axis].start % size[axis] - part[axis].start for axis in AXES))
+            self._read_stored(node.inputs[0], source, pixels[part.relative_to(unrolled).slices])
+
+    def _read_stored(self, name: str, box: Box, pixels: np.ndarray) -> None:
         with self._explained():
             read_rows(self._files[self._plan.files[name]].fileno(), pixels, *self._place(name, box))
 

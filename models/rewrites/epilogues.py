@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tiler.models.epilogue import Epilogue
 from tiler.models.graph import Graph, Node
-from tiler.models.operations import Constant, Input, Pointwise, Statistic
+from tiler.models.operations import Pointwise
 
 
 def fuse_epilogues(graph: Graph) -> Graph:
@@ -30,7 +30,7 @@ def _as_epilogues(node: Node, nodes: dict[str, Node]) -> list[tuple[str, Epilogu
 
 
 def _fused(node: Node, producer: Node, epilogue: Epilogue, uses: Counter[str]) -> Node | None:
-    runs_a_kernel = not isinstance(producer.operation, Input | Constant | Statistic)
+    runs_a_kernel = producer.operation.runs_a_kernel
     same_shape = producer.channels == node.channels and (producer.size is None) == (node.size is None)
     both = producer.epilogue.then(epilogue) if runs_a_kernel and same_shape and uses[producer.name] == 1 else None
     return replace(producer, name=node.name, epilogue=both) if both else None

@@ -79,11 +79,11 @@ def log1p_small(x: Vector) -> Vector:
 
 @inline
 def log(x: Vector) -> Vector:
-    is_tiny = x < 2.0**-100
-    normal = x * where(is_tiny, 2.0**64, 1.0)
-    doublings = at_most(exponent_of(normal * 1.25), 126.0)
+    lift = where(x < 2.0**-100, 64.0, where(x > 2.0**100, -64.0, 0.0))  # away from both ends of float32
+    normal = x * power_of_two(lift)
+    doublings = exponent_of(normal * 1.25)
     mantissa = normal * power_of_two(0.0 - doublings)
-    result = fma(doublings - where(is_tiny, 64.0, 0.0), LN2, log1p_small(mantissa - 1.0))
+    result = fma(doublings - lift, LN2, log1p_small(mantissa - 1.0))
     return where(x == 0.0, -math.inf, where(x < 0.0, math.nan, where(x == math.inf, x, result)))
 
 

@@ -30,7 +30,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "abs": lambda a: absolute(a),
     "ceil": lambda a: ceil(a),
     "erf": lambda a: erf(a),
-    "exp": lambda a: exp(a),
+    "exp": lambda a: exp(where(a > 88.0, a - 1.0, a)) * where(a > 88.0, math.e, 1.0),  # up to float32's largest
     "floor": lambda a: floor(a),
     "gelu_tanh": lambda a: a * sigmoid(GELU_SLOPE * (a + 0.044715 * a * a * a)),
     "log": lambda a: log(a),
