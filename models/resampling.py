@@ -11,6 +11,7 @@ import numpy as np
 from tiler.models.axis_maps import Indices
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+ROUNDINGS = ("ceil", "floor", "round_prefer_ceil", "round_prefer_floor")
 COORDINATE_MODES = (
     "align_corners",
     "asymmetric",
@@ -40,10 +41,7 @@ class Resampling:
     size: int
     output_size: int
     scale: Fraction
-
-    @property
-    def step(self) -> Fraction:
-        return 1 / self.scale.limit_denominator(64) if self.scale >= 1 else (1 / self.scale).limit_denominator(64)
+    step: Fraction
 
     @property
     def offset(self) -> Fraction:

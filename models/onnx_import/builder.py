@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ class Builder:
         self.declared = declared  # the height and width that the file fixes
         sizes: list[Size] = [(declared[0] or rows, declared[1] or columns) for rows, columns in _PROBES]
         self.probes = [Evaluator(size) for size in sizes]
+        self.large_probes = [Evaluator(size) for size in _PROBES]  # whatever size the file declares
 
 
 @dataclass
@@ -42,6 +43,12 @@ class Call:
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
+
+    def choice(self, attribute: str, choices: Collection[str], default: str) -> str:
+        value = self.get(attribute) or default
+        if value not in choices:
+            raise Refusal(f"its {attribute} is {value!r}")
+        return value
 
     def optional(self, index: int) -> Any:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -76,6 +83,8 @@ class Call:
     def node(self, operation: Operation, inputs: Sequence[Tensor], channels: int, size: Any, **epilogue: Any) -> Node:
         names = tuple(tensor.node.name for tensor in inputs)
         node = Node(f"t{len(self.builder.nodes)}", self.label, operation, names, channels, size, Epilogue(**epilogue))
+        if channels < 1 or any(np.shape(values) not in ((), (channels,)) for values in node.epilogue.constants):
+            raise ValueError(f"its weights do not fit {channels} channels")
         self.builder.nodes.append(node)
         return node
 

@@ -1,5 +1,6 @@
 """Walks an ONNX graph, and applies each node's rule."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -65,7 +66,9 @@ class _Import:
             self._convert(node, f"{node.op_type} node {node.name!r}" if node.name else f"{node.op_type} node {index}")
             self.progress += 1
         outputs = tuple(self._output(output.name) for output in self._graph.output)
-        graph = Graph(tuple(self._builder.nodes), outputs, tuple(self._builder.requirements))
+        rows, columns = self._builder.declared
+        declared = (rows, columns) if rows and columns else None
+        graph = Graph(tuple(self._builder.nodes), outputs, tuple(self._builder.requirements), declared)
         return graph.with_nodes(graph.nodes)
 
     def _input(self) -> Tensor:
@@ -81,7 +84,9 @@ class _Import:
     def _first_conv_channels(self) -> int:
         for node in self._graph.node:
             if node.op_type == "Conv" and node.input[0] == self._image.name and node.input[1] in self._values:
-                return self._values[node.input[1]].shape[1] * _attributes(node).get("group", 1)
+                with contextlib.suppress(IndexError, TypeError, ValueError):  # the node's rule says what is wrong
+                    return max(self._values[node.input[1]].shape[1] * _attributes(node).get("group", 1), 1)
+                return 1
         raise UnsupportedError("The model does not say how many bands it takes.")
 
     def _convert(self, node: onnx.NodeProto, label: str) -> None:
@@ -128,7 +133,9 @@ class _Import:
             x = Call(self._builder, "", f"the output {name!r}", []).epilogue(x)
         has_channel_axis = x.channels > 1 or x.rank > 2 + ("N" in self._layout)
         dtype = np.dtype(np.float32) if x.dtype.kind == "f" else x.dtype
-        return Output(name, x.node.name, has_channel_axis, dtype.name, x.returns)
+        letters = {axis: letter for letter, axis in _SPATIAL_AXES.items()} | {(): "1"}
+        layout = "".join(letters.get(axis, "C") for axis in x.axes).replace("1", "N", "N" in self._layout)
+        return Output(name, x.node.name, has_channel_axis, dtype.name, x.returns, layout)
 
 
 def _needed_nodes(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:

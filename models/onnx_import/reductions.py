@@ -43,6 +43,8 @@ def instance_norm(call: Call) -> Tensor:
 def group_norm(call: Call) -> Tensor:
     call.x.require_channels(1)
     channels = call.x.channels  # before opset 21, scale and bias are per group
+    if channels % call.get("num_groups"):
+        raise ValueError(f"{channels} channels do not make {call.get('num_groups')} groups")
     scale, bias = (np.float64(values).repeat(channels // len(values)) for values in map(call.constant, (1, 2)))
     return _standardised(call, channels // call.get("num_groups"), scale, bias)
 

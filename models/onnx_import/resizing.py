@@ -1,6 +1,8 @@
 """Resize, and spreading a pooled vector back over the image."""
 
+import math
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,9 @@ from tiler.models.onnx_import.builder import Call, rule
 from tiler.models.onnx_import.reshaping import select_channels
 from tiler.models.onnx_import.values import COLUMNS, ROWS, Factor, NotLocal, Refusal, Tensor
 from tiler.models.operations import Resize
-from tiler.models.resampling import COORDINATE_MODES, Interpolation
+from tiler.models.resampling import COORDINATE_MODES, ROUNDINGS, TAPS, Interpolation
+
+_FINEST_STEP = 64  # as a denominator: the few pixels that unpadded layers trim off are no part of a step
 
 
 @rule("Resize", "Upsample")
@@ -29,7 +33,8 @@ def resize(call: Call) -> Tensor:
         *(_scaled(call, axis, scales.get(spatial[axis], 1), sizes.get(spatial[axis])) for axis in AXES), strict=True
     )
     interpolation = _interpolation(call, is_old, factors)
-    return call.resampled(Resize(interpolation, factors), x, size)
+    rows, columns = (_step(call, x.map_size[axis], size[axis]) for axis in AXES)
+    return call.resampled(Resize(interpolation, factors, (rows, columns)), x, size)
 
 
 @rule("Expand", on_integers=True)
@@ -66,17 +71,25 @@ def _scaled(call: Call, axis: int, scale: Any, target: Any) -> tuple[Any, Extent
     return scale, size * int(scale)
 
 
+def _step(call: Call, size: Extent, output_size: Extent) -> Fraction:
+    """The same at every image size: growing 11 pixels back to a skip connection's 23 is a step of 1/2."""
+    ratio, other = (Fraction(probe(size), probe(output_size)) for probe in call.builder.large_probes)
+    if not math.isclose(ratio, other, rel_tol=0.1):
+        raise NotLocal("its output does not grow with the image")
+    return ratio.limit_denominator(_FINEST_STEP) if ratio >= 1 else 1 / (1 / ratio).limit_denominator(_FINEST_STEP)
+
+
 def _interpolation(call: Call, is_old: bool, scales: tuple[Any, ...]) -> Interpolation:
-    mode = call.get("mode", "nearest").removeprefix("bi")
-    coordinates = call.get("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
+    mode = call.choice("mode", [*TAPS, "bilinear"], "nearest").removeprefix("bi")
+    coordinates = call.choice(
+        "coordinate_transformation_mode", COORDINATE_MODES, "asymmetric" if is_old else "half_pixel"
+    )
     given = [call.probe(scale) for scale in scales if scale is not None]
-    if coordinates not in COORDINATE_MODES:
-        raise Refusal(f"its coordinate mode is {coordinates}")
     if call.get("antialias") or call.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise Refusal("it uses antialias or keep_aspect_ratio_policy")
     if coordinates == "align_corners" and any(scale % 1 and 1 / scale % 1 for scale in given):
         raise Refusal("runtimes disagree on align_corners with a fractional scale")
-    rounding = call.get("nearest_mode", "round_prefer_floor")
+    rounding = call.choice("nearest_mode", ROUNDINGS, "round_prefer_floor")
     if is_old:
         if min(given) < 1 < max(given):
             raise Refusal("it shrinks one axis and grows the other, which opset 10 leaves undefined")

@@ -7,6 +7,12 @@ import onnx
 
 from tiler.errors import ModelError
 
+_NUMBERS = {
+    code: onnx.helper.tensor_dtype_to_np_dtype(code)
+    for code in onnx.helper.get_all_tensor_dtypes()
+    if code not in (onnx.TensorProto.STRING, onnx.TensorProto.COMPLEX64, onnx.TensorProto.COMPLEX128)
+}
+
 
 class ImageInput(NamedTuple):
     name: str
@@ -34,9 +40,9 @@ def image_input(model: onnx.ModelProto) -> ImageInput:
     name, tensor = inputs[0].name, inputs[0].type.tensor_type
     lengths = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
     lengths = lengths if tensor.HasField("shape") else (None,) * 4
-    if len(lengths) not in (3, 4) or tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+    if len(lengths) not in (3, 4) or tensor.elem_type not in _NUMBERS:
         raise ModelError(
-            f"The model does not take an image: its input {name!r} is {onnx.helper.printable_type(inputs[0].type)} "
+            f"The model does not take an image: its input {name!r} is {_NUMBERS.get(tensor.elem_type, 'not numbers,')} "
             f"with {len(lengths)} axes. Pass a model whose input is NCHW or NHWC."
         )
-    return ImageInput(name, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), lengths)
+    return ImageInput(name, _NUMBERS[tensor.elem_type], lengths)

@@ -34,6 +34,8 @@ def split(call: Call) -> list[Tensor]:
     x = call.x
     axis = x.require_channels(call.get("axis", 0))
     lengths = call.numbers(1, "split") or [-(-x.channels // call.output_count)] * call.output_count
+    if sum(call.numbers(1, "split")) not in (0, x.channels):
+        raise ValueError(f"parts of {lengths} do not add up to {x.channels} channels")
     ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return [_selected(call, x, np.arange(x.channels)[start:stop], axis) for start, stop in ends]
 
@@ -44,8 +46,9 @@ def gather(call: Call) -> Tensor:
     axis = call.get("axis", 0) % x.rank
     if indices.ndim > 1:
         raise Refusal("its indices have several axes")
-    if x.axes[axis] or indices.size > 1:
-        x = _selected(call, x, np.arange(x.channels)[indices.ravel()], x.require_channels(axis))
+    if x.axes[axis] or indices.ravel().tolist() not in ([0], [-1]):
+        x.require_channels(axis)
+        x = _selected(call, x, np.arange(x.channels)[indices.ravel()], axis)
     return x if indices.ndim else replace(x, axes=x.axes[:axis] + x.axes[axis + 1 :])
 
 
@@ -69,6 +72,8 @@ def slice_(call: Call) -> Tensor:
 
 def _cropped(call: Call, x: Tensor, axis: int, start: Extent, stop: Extent, step: int) -> Tensor:
     size = list(x.map_size)
+    if step == 0:
+        raise ValueError("its step is 0")
     if step < 0:
         raise NotLocal("it flips the image")
     if not isinstance(stop, Formula) and stop >= min(call.probe(size[axis]), _TO_THE_END):
@@ -89,7 +94,8 @@ def _from_the_start(index: Extent, size: Extent) -> Extent:
 
 @rule("Pad", on_integers=True)
 def pad(call: Call) -> Tensor:
-    x, mode, amounts = call.x, call.get("mode", "constant"), call.numbers(1, "pads")
+    x, amounts = call.x, call.numbers(1, "pads")
+    mode = call.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant")
     value = float(next(iter(call.numbers(2)), call.get("value", 0.0)))
     axes = [axis % x.rank for axis in call.numbers(3) or range(x.rank)]
     pads = {

@@ -23,12 +23,13 @@ def convolved(call: Call, weights: np.ndarray, bias: Any) -> Tensor:
     x.require_nchw()
     if transposed:
         weights = np.concatenate([group.swapaxes(0, 1) for group in np.split(weights, groups)])
-    if weights.shape[1] * groups != x.channels or len(weights) % groups:
+    if weights.ndim != 4 or not weights.size or weights.shape[1] * groups != x.channels or len(weights) % groups:
         raise ValueError(f"weights of shape {weights.shape} in {groups} groups do not fit {x.channels} channels")
     if weights.shape[1] == 1 < groups < len(weights):  # several filters for each channel: repeat it, to be depthwise
         x, groups = select_channels(call, x, np.arange(groups).repeat(len(weights) // groups), 1), len(weights)
     weights, bias = weights.astype(np.float32), np.float64(bias)
-    if x.node.size is None and weights.shape[2:] == (1, 1) and not any(call.get("pads", [])):
+    keeps_size = not any(call.get("pads", [])) and set(call.get("strides", [])) <= {1}
+    if x.node.size is None and weights.shape[2:] == (1, 1) and keeps_size:
         return call.pixelwise(Conv((Taps(), Taps()), weights, groups), [x], len(weights), 1, bias=bias)
     geometry = _transposed_geometry if transposed else _geometry
     taps, size = zip(*(geometry(call, axis, weights.shape[2 + axis]) for axis in AXES), strict=True)
@@ -44,6 +45,8 @@ def pool(call: Call) -> Tensor:
     taps, size = zip(*(_geometry(call, axis, kernel[axis]) for axis in AXES), strict=True)
     if list(kernel) == list(map(call.probe, x.map_size)) and list(map(call.probe, size)) == [1, 1] != list(kernel):
         raise NotLocal(f"its {kernel[0]}x{kernel[1]} kernel spans the whole map at the size that the file declares")
+    if any(call.probe(pad) >= one.extent for one in taps for pad in (one.pad, one.pad_end)):
+        raise ValueError("a whole window lies in its padding")
     kind = "max" if call.operator == "MaxPool" else "mean"
     return call.resampled(Pool(kind, taps, bool(call.get("count_include_pad"))), x, size)
 
@@ -64,8 +67,9 @@ def matrix_product(call: Call) -> Tensor:
 
 
 def _taps(call: Call, axis: int, count: int) -> Taps:
-    pads = call.get("pads", [0] * 4) if call.get("auto_pad", "NOTSET") in ("NOTSET", "") else [0] * 4
-    taps = Taps(count, call.get("strides", [1, 1])[axis], call.get("dilations", [1, 1])[axis], *pads[axis::2])
+    is_given = call.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "NOTSET") == "NOTSET"
+    before, after = call.get("pads", [0] * 4)[axis::2] if is_given else (0, 0)
+    taps = Taps(count, call.get("strides", [1, 1])[axis], call.get("dilations", [1, 1])[axis], before, after)
     if min(taps.count, taps.stride, taps.dilation) < 1:
         raise ValueError("its kernel, strides and dilations must be positive")
     return taps
