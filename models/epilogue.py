@@ -8,6 +8,7 @@ import numpy as np
 
 PerChannel = float | np.ndarray
 ACTIVATIONS = ("none", "clamp", "leaky", "hardswish", "sigmoid", "silu", "gelu")
+_LARGEST_FOLDED_TERM = 64  # its rounding is then 4e-6 at most
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +38,13 @@ class Epilogue:
 
     def then(self, later: Epilogue) -> Epilogue | None:
         """One epilogue that does both, if there is one."""
-        if self.is_affine:
+        if self.is_affine and not _cancels(self.bias, self.scale * later.gain) and not _cancels(self.shift, later.gain):
             gain, bias = self._as_affine()
             return replace(later, gain=gain * later.gain, bias=bias * later.gain + later.bias)
-        if later.is_affine:
+        if later.is_affine and not _cancels(later.bias, later.scale):
             gain, bias = later._as_affine()
-            return replace(self, scale=self.scale * gain, shift=self.shift * gain + bias)
+            both = replace(self, scale=self.scale * gain, shift=self.shift * gain + bias)
+            return None if _cancels(self.shift, gain) else both
         nothing_between = _is_identity(self.scale, self.shift) and _is_identity(later.gain, later.bias)
         if self.activation == "none" and later.residual is None and nothing_between:
             return replace(later, gain=self.gain, bias=self.bias, residual=self.residual)
@@ -55,6 +57,11 @@ class Epilogue:
 
     def _as_affine(self) -> tuple[PerChannel, PerChannel]:
         return self.gain * self.scale, self.bias * self.scale + self.shift
+
+
+def _cancels(term: PerChannel, factor: PerChannel) -> bool:
+    """Whether `x * factor + term * factor` would lose digits that `(x + term) * factor` keeps, as with a large mean."""
+    return bool(np.any((np.abs(term * factor) > _LARGEST_FOLDED_TERM) & (factor != 1)))
 
 
 def _is_identity(factor: PerChannel, term: PerChannel) -> bool:
