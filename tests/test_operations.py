@@ -1,0 +1,26 @@
+import pytest
+
+from tests.operation_cases import CASES, kernel_names
+from tests.oracle import assert_matches_onnxruntime
+from tiler.models.native.conv_layers import WINOGRAD_CHANNELS
+from tiler.models.native.target import TARGETS
+from tiler.models.onnx_import.builder import RULES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_onnxruntime(name, kernels):
+    case = CASES[name]
+    assert_matches_onnxruntime(case.proto, case.shape, case.layout)
+
+
+def test_every_rule_has_a_case():
+    assert set(RULES) <= {node.op_type for case in CASES.values() for node in case.proto.graph.node}
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_every_scheme_and_register_tile_has_a_case(target):
+    cases = [case for name, case in CASES.items() if name.startswith(("direct to", "winograd"))]
+    used = set().union(*(kernel_names(case.proto, target) for case in cases))
+    methods = ["direct", *(f"winograd:{taps}:{stride}" for taps, stride in WINOGRAD_CHANNELS)]
+    for method in methods:
+        assert sum(name.startswith(method) for name in used) >= len(target.tiles)
