@@ -41,7 +41,7 @@ class Plan:
         settings = Settings.of(options)
         if one_window and settings.blend:
             raise OptionError("tiler.eager runs one window, so it takes no blend=. Omit it, or call tiler.run.")
-        settings = replace(settings, core=source.shape[:2]) if one_window else settings
+        settings = replace(settings, core=(source.shape[0], source.shape[1])) if one_window else settings
         self._preprocessing = preprocessing = Preprocessing(source.source, *map(options.get, ("bands", "mean", "std")))
         halo = settings.halo or model.halo
         job = Job(preprocessing.shape, preprocessing.dtype, halo, settings.core, settings.threads)
@@ -161,7 +161,7 @@ class Plan:
             max_read_shape=(*largest, bands),
             max_read_bytes=area * bands * self.source.dtype.itemsize,
             read_amplification=tally.read_pixels / (rows * columns),
-            compute_amplification=tally.work / untiled,
+            compute_amplification=tally.work / untiled if untiled else 1.0,
             decode_amplification=decoded_pixels / (rows * columns),
             passes=len(self._passes),
             seconds=tally.seconds,
