@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, cast
 
 from tiler.errors import GeometryError, NotLocalError
@@ -33,6 +34,13 @@ class Derived:
         """Of the model's input."""
         return cast(Input, self.graph.image.operation).layout
 
+    @cached_property
+    def least_window(self) -> Size:
+        """In a smaller one a map may shrink to a single pixel, which an export treats as a case of its own."""
+        smallest, geometries = next_size_taken(self.graph, (1, 1)), self.geometries.values()
+        rows, columns = (max(max(2 * g[a].halo, smallest[a]) + 2 * g[a].alignment for g in geometries) for a in AXES)
+        return rows, columns
+
     def at(self, size: Size) -> SizedGraph:
         return SizedGraph(self.graph, size)
 
@@ -61,9 +69,8 @@ class Derived:
     def _period(self, sized: SizedGraph, axis: int) -> int:
         """The least step in a window's length that changes nothing else, such as a padding up to a multiple."""
         alignment, length = sized.alignment(axis), sized.size[axis]
-        halo = max(geometry[axis].halo for geometry in self.geometries.values())
         for period in range(alignment, max(_MAX_PERIOD, alignment) + 1, alignment):
-            most = (length - 2 * halo) // period - 2
+            most = (length - self.least_window[axis]) // period
             lengths = {length - steps * period for steps in (1, 2, 3, most // 2, most) if 0 < steps <= most}
             if self._is_alike(sized, axis, _lengthened(length, period)) and all(
                 self._is_alike(sized, axis, other) and self.holds(_with(sized.size, axis, other)) for other in lengths
@@ -123,12 +130,19 @@ def _outline(sized: SizedGraph, axis: int) -> list[Any]:
 
 def _widened(large: SizedGraph, output: str, axis: int, grid: AxisGeometry) -> AxisGeometry:
     """A window must hold what the core needs of every map, and a crop makes a map end before the window does."""
-    length = large.size[axis]
-    core = Span(0, grid.alignment).shifted(round_up(length // 2, grid.alignment))
-    reach = grid.reach(core)
-    for name, needed in large.trace(axis, {output: grid.outputs(core)}).computed.items():
-        if stride := large.strides[axis].get(name):
-            left_over = large.sizes[name][axis] - needed.stop
-            reach = reach.hull(Span(math.floor(needed.start * stride), math.ceil(length - left_over * stride)))
-    halo = math.ceil((reach.size - core.size) / 2)
-    return replace(grid, halo=halo, shift=reach.stop - core.stop - halo)
+    length, outputs = large.size[axis], Span(0, large.sizes[output][axis])
+
+    def margins(place: int) -> tuple[int, int]:
+        """Before and after the core that holds that pixel."""
+        core = Span(0, grid.alignment).shifted(place - place % grid.alignment)
+        reach = grid.reach(core)
+        for name, needed in large.trace(axis, {output: grid.outputs(core).intersect(outputs)}).computed.items():
+            if stride := large.strides[axis].get(name):
+                left_over = large.sizes[name][axis] - needed.stop
+                reach = reach.hull(Span(math.floor(needed.start * stride), math.ceil(length - left_over * stride)))
+        return core.start - reach.start, reach.stop - core.stop
+
+    first, middle, last = map(margins, (0, length // 2, math.floor((outputs.stop - 1) * grid.stride)))
+    before, after = max(middle[0], last[0]), max(first[1], middle[1])
+    halo = math.ceil((before + after) / 2)
+    return replace(grid, halo=halo, shift=after - halo)

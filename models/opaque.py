@@ -26,10 +26,14 @@ def declared_geometry(declared: Request) -> Geometry | None:
     return Geometry(*(AxisGeometry(declared.halo[a], strides[a], _alignment(declared, a, [strides])) for a in AXES))
 
 
-def executor(prober: Prober, declared: Request, job: Job) -> WindowExecutor:
-    """The job has a halo, or is one window."""
+def executor(prober: Prober, declared: Request, job: Job, may_attend: bool) -> WindowExecutor:
+    """The job has a halo, or is one window. Attention costs the square of the area, so it gets no needless probe."""
+    size = job.shape[:2]
     if job.is_chip:
-        return _for_chips(prober, declared, job)
+        return _for_chips(prober, declared, job, may_attend)
+    if job.is_one_window and may_attend and math.prod(size) <= (2 * _PROBE_STEP) ** 2:
+        with contextlib.suppress(Exception):  # it may take this size only with padding
+            return _for_one_size(prober, declared, size)
     try:
         return _for_any_size(prober, declared, job)
     except GeometryError:
@@ -37,26 +41,27 @@ def executor(prober: Prober, declared: Request, job: Job) -> WindowExecutor:
     except Exception:
         if job.is_one_window:
             with contextlib.suppress(Exception):  # the image's own size may be the only one that it takes
-                return _for_one_size(prober, declared, job.shape[:2])
+                return _for_one_size(prober, declared, size)
         raise
 
 
-def _for_chips(prober: Prober, declared: Request, job: Job) -> WindowExecutor:
+def _for_chips(prober: Prober, declared: Request, job: Job, may_attend: bool) -> WindowExecutor:
     """One size does not tell a stride from a trimmed border, so other sizes are tried where the two could differ."""
     chip = _for_one_size(prober, declared, job.shape[:2])
     if declared.stride or all(head.shape[:2] == chip.size for head in chip.heads):
         return chip
-    with contextlib.suppress(Exception):
-        general = _for_any_size(prober, declared, job)
-        if (general.size, general.uncropped) == (chip.size, chip.uncropped):
-            return general
-    for head in chip.heads:
-        if any(min(stride.as_integer_ratio()) > 3 for stride in head.geometry.stride):
-            raise ModelError(
-                f"The model gives {head.shape[0]}x{head.shape[1]} outputs for {chip.size[0]}x{chip.size[1]} pixels, "
-                "and no other size shows where they lie. Pass stride=, in input pixels per output pixel: 1 if it "
-                "only trims the border."
-            )
+    unlikely = [head for head in chip.heads if any(1 not in s.as_integer_ratio() for s in head.geometry.stride)]
+    if unlikely or not may_attend:
+        with contextlib.suppress(Exception):
+            general = _for_any_size(prober, declared, job)
+            if (general.size, general.uncropped) == (chip.size, chip.uncropped):
+                return general
+    for head in unlikely:
+        raise ModelError(
+            f"The model gives {head.shape[0]}x{head.shape[1]} outputs for {chip.size[0]}x{chip.size[1]} pixels, "
+            "and no other size shows where they lie. Pass stride=, in input pixels per output pixel: 1 if it "
+            "only trims the border."
+        )
     return chip
 
 

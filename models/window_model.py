@@ -47,7 +47,7 @@ class WindowModel(Model):
         except TilerError:
             raise
         except Exception as error:
-            if (refusal := backend.refusal(error)) is error:
+            if job.is_chip or (refusal := backend.refusal(error)) is error:  # whoever chose the chip explains
                 raise
             raise refusal from error
         returns = {output.name: output.returns for output in outputs}
@@ -70,12 +70,13 @@ class WindowModel(Model):
                 + " Pass halo=, the number of pixels that it looks past each output pixel: 0 if it works pixel by "
                 "pixel, 1 for a 3x3 filter. If it looks at its whole input, or takes only one size, pass blend=."
             )
-        return opaque.executor(prober, self._request, job)
+        return opaque.executor(prober, self._request, job, may_attend=bool(self.notes) and not job.halo)
 
     def _from_graph(self, derived: Derived, job: Job, prober: Prober) -> WindowExecutor:
         sized, heads = derived.specialised(job)
         uncropped = [sized.sizes[output.node] for output in sized.outputs]
         executor = WindowExecutor(prober.infer, sized.size, prober.bands, prober.dtype, heads, uncropped)
+        executor = replace(executor, least_window=derived.least_window)
         if job.is_chip:
             probed = sized
         else:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tiler.errors import ModelError
-from tiler.geometry import AXES, Box, Size, Span
+from tiler.geometry import AXES, Box, Size, Span, round_up
 from tiler.models.executor import Head, Read, Worker, Write, extent_of, owned, work_of
 
 Results = Mapping[str, np.ndarray]  # by head, each batch x rows x columns, and perhaps x channels
@@ -37,6 +37,7 @@ class WindowExecutor:
     batch: int = 1
     weight_bytes: int = 0
     activation_bytes: int = 0  # for each pixel of a window, where known
+    least_window: Size = (1, 1)
     scratch_bytes = 0
 
     @property
@@ -78,7 +79,10 @@ class WindowExecutor:
     def window(self, axis: int, core: Span) -> Span:
         core = Span(core.start, self.size[axis]) if core.stop >= self.extent[axis] else core
         grids = (replace(head.geometry[axis], alignment=self.alignment[axis]) for head in self.heads)
-        return reduce(Span.hull, (grid.window(core, self.size[axis]) for grid in grids))
+        window = reduce(Span.hull, (grid.window(core, self.size[axis]) for grid in grids))
+        lacking = round_up(max(self.least_window[axis] - window.size, 0), self.alignment[axis])
+        before = min(lacking, window.start)
+        return Span(window.start - before, min(window.stop + lacking - before, self.size[axis]))
 
     def reads(self, axis: int, core: Span) -> list[Span]:
         return [self.window(axis, core)]

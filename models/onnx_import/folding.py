@@ -68,7 +68,9 @@ def _evaluate(node: onnx.NodeProto, call: Call, inputs: list[Any]) -> list[np.nd
     sources, results = (list(map(onnx.helper.make_empty_tensor_value_info, names)) for names in (feeds, node.output))
     try:
         graph = onnx.helper.make_graph([single], "fold", sources, results)
-        evaluator = ReferenceEvaluator(graph, opsets={"": call.opset})
+        # The reference lacks older versions of quantisation, which the later ones only extend.
+        opset = max(call.opset, 19) if call.operator in ("DequantizeLinear", "QuantizeLinear") else call.opset
+        evaluator = ReferenceEvaluator(graph, opsets={"": opset})
         return list(map(np.asarray, evaluator.run(None, feeds)))
     except (NotImplementedError, RuntimeError) as error:
         raise Refusal("its constant result cannot be worked out") from error
