@@ -55,8 +55,8 @@ class Exporter:
     @property
     def likely_bands(self) -> int | None:
         """An export shows whether this is right."""
-        first = next((layer for layer in self.module.modules() if list(layer.parameters(recurse=False))), None)
-        return next(filter(None, (getattr(first, name, None) for name in ("in_channels", "num_features"))), None)
+        counts = (getattr(layer, "in_channels", None) for layer in self.module.modules())
+        return next((count for count in counts if isinstance(count, int)), None)
 
     def known(self, bands: int, size: Size) -> Export | None:
         return next((export for export in self._exports if export.bands == bands and export.holds(size)), None)
