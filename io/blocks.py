@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
@@ -33,7 +33,7 @@ class BlockCache:
         self.source, self.capacity_bytes = source, capacity_bytes
         self.decoded_pixels = 0
         self.held_bytes = 0
-        self._entry_size = _entry_size(source)
+        self._entry_size = entry_size(source)
         self._batch_length = max(BATCH_BYTES // _entry_bytes(source), 1)
         self._held: OrderedDict[_Key, np.ndarray] = OrderedDict()
         self._decoding: dict[_Key, Future[np.ndarray]] = {}
@@ -44,16 +44,24 @@ class BlockCache:
             shared = key.box.intersect(box)
             out[shared.relative_to(box).slices] = pixels[shared.relative_to(key.box).slices]
 
-        chosen = None if bands is None else tuple(bands)
-        across = self._entries(box, 1)
         awaited: dict[_Key, Future[np.ndarray]] = {}
-        for rows in self._entries(box, 0):
-            for first in range(0, len(across), self._batch_length):
-                batch = [_Key(Box(rows, columns), chosen) for columns in across[first : first + self._batch_length]]
-                for key, pixels in self._fetch(batch, awaited).items():
-                    deliver(key, pixels)
+        for batch in self._batches(box, bands):
+            for key, pixels in self._fetch(batch, awaited).items():
+                deliver(key, pixels)
         for key, future in awaited.items():  # last, so that this thread decodes while the others do
             deliver(key, future.result())
+
+    def warm(self, box: Box, bands: Sequence[int] | None, is_cancelled: Callable[[], bool]) -> None:
+        """Decodes what a later read of the box will need."""
+        for batch in self._batches(box, bands):
+            if not is_cancelled():
+                self._fetch(batch, {})
+
+    def _batches(self, box: Box, bands: Sequence[int] | None) -> Iterator[list[_Key]]:
+        chosen, across = None if bands is None else tuple(bands), self._entries(box, 1)
+        for rows in self._entries(box, 0):
+            for first in range(0, len(across), self._batch_length):
+                yield [_Key(Box(rows, columns), chosen) for columns in across[first : first + self._batch_length]]
 
     def _entries(self, box: Box, axis: int) -> list[Span]:
         step, span = self._entry_size[axis], box[axis]
@@ -112,20 +120,21 @@ def cache_bytes(source: Source, window: Size, threads: int) -> int:
     """
     if source.blocks is None:
         return 0
-    size = _entry_size(source)
+    size = entry_size(source)
     in_image = [-(-source.shape[axis] // size[axis]) for axis in AXES]
     touched = [min(-(-window[axis] // size[axis]) + 1, in_image[axis]) for axis in AXES]
     return min(threads * touched[0] * touched[1], in_image[0] * in_image[1]) * _entry_bytes(source)
 
 
-def _entry_size(source: Source) -> Size:
+def entry_size(source: Source) -> Size:
+    """The rows and columns that are cached together."""
     blocks = source.blocks or (1, 1)
     rows, columns = (min(round_up(SMALLEST_ENTRY[axis], blocks[axis]), source.shape[axis]) for axis in AXES)
     return rows, columns
 
 
 def _entry_bytes(source: Source) -> int:
-    rows, columns = _entry_size(source)
+    rows, columns = entry_size(source)
     return rows * columns * source.shape[2] * source.dtype.itemsize
 
 

@@ -38,6 +38,10 @@ class Span(NamedTuple):
     def intersect(self, other: Span) -> Span:
         return Span(max(self.start, other.start), min(self.stop, other.stop))
 
+    def snapped(self, step: int) -> Span:
+        """Grown until both ends are multiples of `step`."""
+        return Span(self.start - self.start % step, round_up(self.stop, step))
+
     def hull(self, other: Span) -> Span:
         return Span(min(self.start, other.start), max(self.stop, other.stop))
 

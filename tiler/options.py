@@ -18,6 +18,10 @@ from tiler.models.loading import LoadOptions
 class OpenOptions(TypedDict, total=False):
     axes: str | None
     variable: str | None
+    level: int | None
+    nodata: Any
+    scale: Any
+    offset: Any
 
 
 class Options(LoadOptions, OpenOptions, total=False):
@@ -25,14 +29,22 @@ class Options(LoadOptions, OpenOptions, total=False):
     threads: int | None
     memory: int | str | None
     bands: Sequence[int] | None
+    fill: Any
     mean: Any
     std: Any
-    output: str
+    region: Any
+    mask: Any
+    output: str | Sequence[str]
+    classes: Any
+    threshold: float | None
+    dtype: Any
+    value_range: tuple[float, float] | None
     blend: str | None
     window: Any
     overlap: Any
     overwrite: bool
     scratch: str | os.PathLike[str] | None
+    cog: bool
     progress: bool | None
     check: bool
 
@@ -48,6 +60,7 @@ class Settings:
     memory: int | None
     overwrite: bool
     scratch: Path | None
+    cog: bool
     progress: bool | None
     check: bool
 
@@ -66,6 +79,7 @@ class Settings:
             memory=None if memory is None else arguments.byte_count("memory", memory),
             overwrite=arguments.flag("overwrite", options.get("overwrite", False)),
             scratch=None if scratch is None else Path(scratch),
+            cog=arguments.flag("cog", options.get("cog", False)),
             progress=None if progress is None else arguments.flag("progress", progress),
             check=arguments.flag("check", options.get("check", True)),
         )

@@ -3,51 +3,51 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tiler.errors import SinkError
+from tiler.errors import OptionError, SinkError
 from tiler.geometry import AXES, Size
-from tiler.io.protocols import OutputSpec, Sink
+from tiler.io.protocols import Sink
 from tiler.io.raster import Raster
-from tiler.io.sinks import make_sink
+from tiler.io.sinks import is_geotiff, make_sink
+from tiler.options import Settings
 from tiler.postprocessing import Product
 
 _LARGEST_CHUNK_SIDE = 1024
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     product: Product
-    spec: OutputSpec
     sink: Sink
 
 
 class Outputs:
     def __init__(
-        self, products: Sequence[Product], out: Any, source: Raster, core: Size | None, overwrite: bool
+        self, products: Sequence[Product], out: Any, gives_dict: bool, sources: Sequence[Raster], settings: Settings
     ) -> None:
-        self._products, self._source, self._core, self._overwrite = products, source, core, overwrite
-        self._is_dict = len(products) > 1 or isinstance(out, Mapping)
-        self._targets = _targets([product.head.name for product in products], out)
+        """`sources` are the image, and then whatever else is read."""
+        self._source = replace(sources[0], files=tuple(path for raster in sources for path in raster.files))
+        self._settings = settings
+        self._products = [self._placed(product) for product in products]
+        self._is_dict = gives_dict or len(products) > 1 or isinstance(out, Mapping)
+        self._targets = _targets([product.spec.name for product in products], out, self._is_dict)
+        if settings.cog and not any(map(is_geotiff, self._targets)):
+            raise OptionError("cog=True writes a Cloud Optimized GeoTIFF. Pass a .tif path as out, or omit it.")
         self.planned = self._checked()
 
     @property
-    def folder(self) -> Path | None:
-        """Where the first file goes."""
-        return next((_path(out).parent for out in self._targets if _is_path(out)), None)
+    def scratch_folder(self) -> Path | None:
+        """The caller's, or where the first file goes."""
+        return self._settings.scratch or next((_path(out).parent for out in self._targets if _is_path(out)), None)
 
     def grid(self, alignment: Size) -> Size:
         """Regions that end on multiples of this, in image pixels, hold whole chunks of every sink."""
-        sides = (
-            math.lcm(
-                alignment[a], *((o.sink.chunks[a] * o.product.head.geometry[a].stride).numerator for o in self.planned)
-            )
-            for a in AXES
-        )
-        return next(sides), next(sides)
+        chunks = [[sink.chunks[a] * product.head.geometry[a].stride for product, sink in self.planned] for a in AXES]
+        rows, columns = (math.lcm(alignment[a], *(side.numerator for side in chunks[a])) for a in AXES)
+        return rows, columns
 
     @contextmanager
     def opened(self) -> Iterator[list[Output]]:
@@ -63,30 +63,41 @@ class Outputs:
             raise
 
     def commit(self, outputs: list[Output]) -> Any:
-        results = {output.product.head.name: output.sink.commit() for output in outputs}
+        results = {product.spec.name: sink.commit() for product, sink in outputs}
         return results if self._is_dict else results.popitem()[1]
 
     def _checked(self) -> list[Output]:
-        specs = [OutputSpec(product.shape, product.dtype, self._chunk_grid(product)) for product in self._products]
-        return [
-            Output(product, spec, make_sink(out, spec, overwrite=self._overwrite, source=self._source))
-            for product, spec, out in zip(self._products, specs, self._targets, strict=True)
-        ]
+        settings = self._settings
+        options: dict[str, Any] = {"overwrite": settings.overwrite, "source": self._source, "scratch": settings.scratch}
+        pairs = zip(self._products, self._targets, strict=True)
+        return [Output(product, make_sink(out, product.spec, cog=settings.cog, **options)) for product, out in pairs]
+
+    def _placed(self, product: Product) -> Product:
+        """With where it lies in the world, and the axes that the model does not take."""
+        geometry, part, known = product.head.geometry, product.part, self._source.georeferencing
+        top, left = (geometry[axis].offset + part[axis].start * geometry[axis].stride for axis in AXES)
+        spec = replace(
+            product.spec,
+            grid=self._chunk_grid(product),
+            georeferencing=known and known.resampled(geometry.stride, (top, left), part.shape),
+            further_axes=self._source.further_axes,
+        )
+        return replace(product, spec=spec)
 
     def _chunk_grid(self, product: Product) -> Size:
         """Chunks of whole cores, where the caller's core is small enough to be one."""
-        sides = []
+        sides, core = [], self._settings.core
         for axis, geometry in enumerate(product.head.geometry):
-            fits = self._core and self._core[axis] / geometry.stride <= min(_LARGEST_CHUNK_SIDE, product.shape[axis])
-            sides.append(math.ceil((self._core[axis] if self._core and fits else geometry.alignment) / geometry.stride))
+            fits = core and core[axis] / geometry.stride <= min(_LARGEST_CHUNK_SIDE, product.part.shape[axis])
+            sides.append(math.ceil((core[axis] if core and fits else geometry.alignment) / geometry.stride))
         return sides[0], sides[1]
 
 
-def _targets(names: list[str], out: Any) -> list[Any]:
-    if out is None or (len(names) == 1 and not isinstance(out, Mapping)):
+def _targets(names: list[str], out: Any, is_dict: bool) -> list[Any]:
+    if out is None or not is_dict:
         return [out] * len(names)
     if not isinstance(out, Mapping) or set(out) != set(names):
-        raise SinkError(f"The model has the outputs {names}. Pass out as a dict with those keys, or choose with head=.")
+        raise SinkError(f"The run has the outputs {names}. Pass out as a dict with those keys, or choose with head=.")
     places = [
         _path(target).resolve() if _is_path(target) else id(target) for target in out.values() if target is not None
     ]

@@ -1,24 +1,27 @@
 """Chooses each pass's cores and threads: the fastest that fit in memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tiler.arguments import describe_bytes
+from tiler.decoding import Blocks, largest_cache
 from tiler.errors import BudgetError
-from tiler.geometry import AXES, Size, describe_pair
-from tiler.io.blocks import cache_bytes
+from tiler.geometry import AXES, Size, describe_pair, round_up
 from tiler.io.chunking import buffer_bytes
-from tiler.io.protocols import Source
+from tiler.io.raster import Raster
 from tiler.machine import available_bytes
 from tiler.models.executor import Executor, Pass
 from tiler.options import Settings
 from tiler.outputs import Outputs
-from tiler.tiling import Tiling, checked_core, even_core, second_core
+from tiler.tiling import Scope, Tiling, checked_core, even_core, second_core
 
 _THREAD_BYTES = 4 << 20  # its stack, its programs, and a reader's scratch
 _MAX_REGION_FOR_BLOCKS = 2048
 _MAX_GATHERED_BYTES = 8 << 20
 _SMALLEST_CORE = 16
+_SHORT_CORE_ROWS = 256
+_HALOS_PER_SHORT_CORE = 16
 _BATCHES_PER_REGION = 4  # so that the copies of one can overlap with the compute of another
 
 
@@ -27,100 +30,190 @@ class PassPlan:
     sweep: Pass
     tiling: Tiling
     threads: int
+    halo: Size  # what it reads of the image past a typical core
     gathers: bool  # whether the cores of a region are written together
+    divides_cores: bool  # whether a core may be cut further, around what a mask excludes
     cache_bytes: int
+    validity_cache_bytes: int
     projected_bytes: int
 
 
+class Inputs(NamedTuple):
+    raster: Raster
+    blocks: Blocks | None
+    has_gaps: bool  # whether any output may be missing or masked
+    held_bytes: int  # by the mask
+
+
 class Planner:
-    def __init__(self, executor: Executor, source: Source, outputs: Outputs, settings: Settings) -> None:
-        self._executor, self._source, self._outputs, self._settings = executor, source, outputs, settings
+    def __init__(
+        self, executor: Executor, inputs: Inputs, outputs: Outputs, scopes: tuple[Scope, Scope], settings: Settings
+    ) -> None:
+        """`scopes` are those of the last pass."""
+        self._executor, self._inputs, self._outputs, self._scopes, self._settings = (
+            executor,
+            inputs,
+            outputs,
+            scopes,
+            settings,
+        )
         self._budget = available_bytes() // 2 if settings.memory is None else settings.memory
+        held = (inputs.raster.resident_bytes, *(output.sink.resident_bytes for output in outputs.planned))
+        self._held_bytes = executor.weight_bytes + inputs.held_bytes + sum(held)
 
-    def plan(self) -> list[PassPlan]:
-        plans = [self._fastest_that_fits(sweep) for sweep in self._executor.passes]
+    def plan(self) -> tuple[list[PassPlan], int]:
+        """Also how many threads are to copy the source to scratch first, which is 0 if it is read where it is."""
+        blocks = self._inputs.blocks
+        plans = [self._fastest_that_fits(sweep, blocks) for sweep in self._executor.passes]
         needed = max(plan.projected_bytes for plan in plans)
+        readers = [plan for plan in plans if plan.cache_bytes]
+        is_wasteful = len(readers) > 1 or any(plan.cache_bytes > largest_cache(plan.halo) for plan in readers)
+        if blocks and (is_wasteful or needed > self._budget):
+            raw = [self._fastest_that_fits(sweep, None) for sweep in self._executor.passes]
+            copier = blocks.decoding_bytes + self._inputs.raster.bytes_per_reader
+            copiers = min(max((self._budget - self._held_bytes) // copier, 1), self._settings.threads)
+            copying = self._held_bytes + copiers * copier
+            raw = [replace(plan, projected_bytes=max(plan.projected_bytes, copying)) for plan in raw]
+            if max(plan.projected_bytes for plan in raw) <= self._budget:
+                return raw, copiers
+            needed = min(needed, max(plan.projected_bytes for plan in raw))
         if needed > self._budget:
-            limit = "half of the available memory" if self._settings.memory is None else "memory="
-            smaller = f", or a smaller core than {describe_pair(self._settings.core)}" if self._settings.core else ""
-            raise BudgetError(
-                f"This run needs {describe_bytes(needed)}, but {limit} allows {self._budget / 2**20:,.1f} MiB. "
-                f'Pass memory="{math.ceil(needed / 2**20)}MiB" or more{smaller}.'
-            )
-        return plans
+            raise BudgetError(self._shortage(needed))
+        return plans, 0
 
-    def _fastest_that_fits(self, sweep: Pass) -> PassPlan:
+    def _shortage(self, needed: int) -> str:
+        settings, raster = self._settings, self._inputs.raster
+        limit = "half of the available memory" if settings.memory is None else "memory="
+        advice = f", or a smaller core than {describe_pair(settings.core)}" if settings.core else ""
+        if raster.resident_bytes > needed // 2:
+            advice = (
+                f", or convert {raster.path or 'the input'}, which can only be loaded whole, to .npy, .tif or .zarr"
+            )
+        return (
+            f"This run needs {describe_bytes(needed)}, but {limit} allows {self._budget / 2**20:,.1f} MiB. "
+            f'Pass memory="{math.ceil(needed / 2**20)}MiB" or more{advice}.'
+        )
+
+    def _fastest_that_fits(self, sweep: Pass, blocks: Blocks | None) -> PassPlan:
         """Or, if none does, the smallest. Narrower cores come before fewer threads."""
+        is_last = sweep is self._executor.passes[-1]
+        scopes = self._scopes if is_last else (Scope.whole(sweep.extent[0]), Scope.whole(sweep.extent[1]))
+        inputs = self._inputs._replace(blocks=blocks, has_gaps=self._inputs.has_gaps and is_last)
+        costing = _Costing(
+            sweep, scopes, inputs, self._outputs if is_last else None, self._held_bytes, self._settings.core
+        )
         threads = self._settings.threads
         while True:
-            plan = self._narrowed(sweep, threads)
+            plan = costing.narrowed(threads, self._budget)
             if plan.projected_bytes <= self._budget or plan.threads == 1:
                 return plan
             threads = plan.threads // 2
 
-    def _narrowed(self, sweep: Pass, threads: int) -> PassPlan:
-        if self._settings.core:
-            return self._costed(sweep, checked_core(sweep, self._settings.core, self._source.shape[:2]), threads)
+
+class _Costing:
+    """The ways to cut one pass."""
+
+    def __init__(
+        self,
+        sweep: Pass,
+        scopes: tuple[Scope, Scope],
+        inputs: Inputs,
+        outputs: Outputs | None,
+        held_bytes: int,
+        core: Size | None,
+    ) -> None:
+        self._sweep, self._scopes, self._inputs, self._held_bytes = sweep, scopes, inputs, held_bytes
+        self._size = scopes[0].size, scopes[1].size
+        self._outputs = outputs.planned if outputs else []
+        self._grid = outputs.grid(sweep.alignment) if outputs else sweep.alignment
+        self._core = core and checked_core(sweep, core, inputs.raster.source.shape[:2])
+        typical = second_core(sweep, self._core or (sweep.alignment[0] * 64, sweep.alignment[1] * 64))
+        reads = [sweep.reads(axis, typical[axis]) for axis in AXES]
+        rows, columns = (
+            max(typical[a].start - reads[a][0].start, reads[a][-1].stop - typical[a].stop, 0) if reads[a] else 0
+            for a in AXES
+        )
+        self._halo = rows, columns
+        self._blocks = inputs.blocks if reads[0] or inputs.has_gaps else None
+        self._validity_blocks = Blocks.of(inputs.raster.validity)
+
+    def narrowed(self, threads: int, budget: int) -> PassPlan:
+        if self._core:
+            return self._costed(self._core, threads)
+        grid = self._grid_with_blocks()
 
         def within(limit: Size) -> PassPlan:
-            return self._costed(sweep, even_core(sweep, limit, self._grid(sweep), threads), threads)
+            return self._costed(even_core(self._sweep, self._size, limit, grid, threads), threads)
 
-        rows, columns = (min(sweep.preferred_core[axis], sweep.extent[axis]) for axis in AXES)
-        plan = within((rows, columns))
-        while plan.projected_bytes > self._budget and max(rows, columns) > _SMALLEST_CORE:
-            limits = [(rows, columns * 2 // 3)] * (columns > _SMALLEST_CORE) + [(rows * 2 // 3, columns)] * (
-                rows > _SMALLEST_CORE
-            )
-            plans = {limit: within(limit) for limit in limits}
-            (rows, columns), plan = min(plans.items(), key=lambda item: item[1].projected_bytes)
+        limit = self._largest_core(grid)
+        plan = within(limit)
+        while plan.projected_bytes > budget and max(limit) > _SMALLEST_CORE:
+            smaller = [(limit[0], limit[1] * 2 // 3), (limit[0] * 2 // 3, limit[1])]
+            plans = {one: within(one) for one, side in zip(smaller, limit[::-1], strict=True) if side > _SMALLEST_CORE}
+            limit, plan = min(plans.items(), key=lambda item: item[1].projected_bytes)
         return plan
 
-    def _is_last(self, sweep: Pass) -> bool:
-        return sweep is self._executor.passes[-1]
+    def _grid_with_blocks(self) -> Size:
+        sides = [math.lcm(self._grid[a], self._blocks.size[a] if self._blocks else 1) for a in AXES]
+        rows, columns = (sides[a] if sides[a] <= _MAX_REGION_FOR_BLOCKS else self._grid[a] for a in AXES)
+        return rows, columns
 
-    def _grid(self, sweep: Pass) -> Size:
-        return self._outputs.grid(sweep.alignment) if self._is_last(sweep) else sweep.alignment
+    def _largest_core(self, grid: Size) -> Size:
+        """Regions are short where something is held for the whole of one: decoded blocks, or what is kept."""
+        rows, columns = self._sweep.preferred_core
+        if self._blocks or self._inputs.has_gaps:
+            halo = max([self._halo[0], *(output.product.head.geometry.rows.halo for output in self._outputs)])
+            rows = min(rows, round_up(max(_SHORT_CORE_ROWS, _HALOS_PER_SHORT_CORE * halo), grid[0]))
+        return min(rows, self._size[0]), min(columns, self._size[1])
 
-    def _costed(self, sweep: Pass, core: Size, threads: int) -> PassPlan:
-        # A region that spans the source's blocks decodes each of them once.
-        rows, columns = (min(side, _MAX_REGION_FOR_BLOCKS) for side in self._source.blocks or (1, 1))
-        least = rows, max(columns, core[1] * sweep.batch * (_BATCHES_PER_REGION if sweep.batch > 1 else 1))
-        wide = Tiling.of(sweep.extent, core, self._grid(sweep), (rows, max(least[1], self._efficient_columns())))
-        gathered = self._region_bytes(wide)
-        is_small = gathered <= _MAX_GATHERED_BYTES and (threads == 1 or wide.region_count >= 4 * threads)
-        gathers = self._is_last(sweep) and is_small and core[1] < min(self._efficient_columns(), sweep.extent[1])
-        tiling = wide if gathers else Tiling.of(sweep.extent, core, self._grid(sweep), least)
+    def _costed(self, core: Size, threads: int) -> PassPlan:
+        tiling, gathers = self._tiling(core, threads)
         threads = min(threads, tiling.region_count)
-        width = min(tiling.region[1], sweep.extent[1])
-        typical = second_core(sweep, core)
-        heights, widths = ([span.size for span in sweep.reads(axis, typical[axis])] for axis in AXES)
-        cache = (
-            cache_bytes(self._source, (max(heights), width + sum(widths) - typical.columns.size), threads)
-            if heights
-            else 0
+        caches = [
+            blocks.cache_bytes(tiling, self._halo, threads) if blocks else 0
+            for blocks in (self._blocks, self._validity_blocks)
+        ]
+        reader = self._inputs.raster.bytes_per_reader + (self._blocks.decoding_bytes if self._blocks else 0)
+        readers = threads + bool(self._blocks)  # one reads ahead
+        worker = (
+            _THREAD_BYTES
+            + self._sweep.worker_bytes(second_core(self._sweep, core))
+            + self._writer_bytes(tiling, gathers)
         )
-        per_thread = (
-            _THREAD_BYTES + sweep.worker_bytes(typical) + self._writer_bytes(sweep, core, width) + gathers * gathered
-        )
+        projected = self._held_bytes + sum(caches) + readers * reader + threads * worker
         return PassPlan(
-            sweep, tiling, threads, gathers, cache, self._executor.weight_bytes + cache + threads * per_thread
+            self._sweep, tiling, threads, self._halo, gathers, not self._core, caches[0], caches[1], projected
         )
 
-    def _efficient_columns(self) -> int:
-        return max(
-            math.ceil(o.sink.efficient_columns * o.product.head.geometry.stride[1]) for o in self._outputs.planned
+    def _tiling(self, core: Size, threads: int) -> tuple[Tiling, bool]:
+        rows, columns = (min(side, _MAX_REGION_FOR_BLOCKS) for side in (self._blocks.size if self._blocks else (1, 1)))
+        batch = self._sweep.batch
+        columns = max(columns, core[1] * batch * (_BATCHES_PER_REGION if batch > 1 else 1))
+        efficient = max(
+            (math.ceil(o.sink.efficient_columns * o.product.head.geometry.stride[1]) for o in self._outputs), default=0
         )
+        wide = Tiling.of(self._scopes, core, self._grid, (rows, max(columns, efficient)))
+        is_small = self._region_bytes(wide) <= _MAX_GATHERED_BYTES and (
+            threads == 1 or wide.region_count >= 4 * threads
+        )
+        gathers = is_small and core[1] < min(efficient, self._size[1])
+        tiling = wide if gathers else Tiling.of(self._scopes, core, self._grid, (rows, columns))
+        return self._blocks.in_swaths(tiling, self._halo) if self._blocks else tiling, gathers
 
     def _region_bytes(self, tiling: Tiling) -> int:
-        area = math.prod(map(min, tiling.region, tiling.extent))
+        """Of its outputs, and of a flag for each."""
+        area = math.prod(tiling.region_shape)
         return sum(
-            area * o.spec.pixel_bytes // math.prod(o.product.head.geometry.stride) for o in self._outputs.planned
+            area * (o.product.spec.pixel_bytes + 1) // math.prod(o.product.head.geometry.stride) for o in self._outputs
         )
 
-    def _writer_bytes(self, sweep: Pass, core: Size, width: int) -> int:
-        total = 0
-        for output in self._outputs.planned if self._is_last(sweep) else []:
-            down, across = output.product.head.geometry.stride
-            rows = min(sweep.write_rows(core), sweep.extent[0])
-            total += buffer_bytes(output.sink, output.spec, math.ceil(width / across), math.ceil(rows / down))
+    def _writer_bytes(self, tiling: Tiling, gathers: bool) -> int:
+        """Around skipped parts, boxes come in any order, so that a whole region may wait for its last."""
+        total = self._region_bytes(tiling) if gathers or self._inputs.has_gaps else 0
+        rows = min(self._sweep.write_rows(tiling.core), tiling.size[0])
+        for product, sink in self._outputs:
+            down, across = product.head.geometry.stride
+            total += buffer_bytes(
+                sink, product.spec, math.ceil(tiling.region_shape[1] / across), math.ceil(rows / down)
+            )
         return total

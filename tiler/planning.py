@@ -1,6 +1,8 @@
 """A run, worked out and checked before any pixel is read."""
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from time import perf_counter
@@ -9,22 +11,26 @@ from typing import Any
 import numpy as np
 
 from tiler.arguments import describe_bytes
+from tiler.coverage import Mask
+from tiler.decoding import Blocks, MirroredSample, spilled
 from tiler.errors import OptionError
-from tiler.geometry import AXES, Box, Span, describe_pair, round_up
+from tiler.geometry import AXES, Box, Span, describe_pair
 from tiler.io.blocks import BlockCache
-from tiler.io.protocols import Source
+from tiler.io.protocols import Plane, Source
 from tiler.io.raster import Raster
 from tiler.models.blending.cropping import CropExecutor
 from tiler.models.blending.modes import approximate
 from tiler.models.blending.overlapping import BlendExecutor
 from tiler.models.executor import Executor, Job, Model, work_of
 from tiler.options import Options, Settings
-from tiler.outputs import Outputs
-from tiler.planner import PassPlan, Planner
-from tiler.postprocessing import product_of
-from tiler.preprocessing import Preprocessing
+from tiler.outputs import Output, Outputs
+from tiler.part import checked_region, scope_of
+from tiler.planner import Inputs, Planner
+from tiler.postprocessing import Postprocessing
+from tiler.prediction import predict
+from tiler.preprocessing import Feed, Preprocessing
 from tiler.progress import progress_bar
-from tiler.runner import PassRunner
+from tiler.runner import Ends, PassRunner
 from tiler.stats import Report, Stats, Tally
 
 _STATISTICS_NOTE = (
@@ -38,88 +44,85 @@ class Plan:
 
     def __init__(self, model: Model, source: Raster, out: Any, options: Options, one_window: bool = False) -> None:
         self.model, self.source = model, source
-        settings = Settings.of(options)
+        settings, postprocessing = Settings.of(options), Postprocessing(options)
+        self._preprocessing = preprocessing = Preprocessing(source, options)
         if one_window and settings.blend:
             raise OptionError("tiler.eager runs one window, so it takes no blend=. Omit it, or call tiler.run.")
-        settings = replace(settings, core=(source.shape[0], source.shape[1])) if one_window else settings
-        self._preprocessing = preprocessing = Preprocessing(source.source, *map(options.get, ("bands", "mean", "std")))
-        halo = settings.halo or model.halo
-        job = Job(preprocessing.shape, preprocessing.dtype, halo, settings.core, settings.threads)
-        job = replace(job, wants_labels=options.get("output") == "labels")
+        region = checked_region(options.get("region"), preprocessing.shape[:2])
+        self._mask = mask = None if options.get("mask") is None else Mask(options["mask"], source)
+        core = preprocessing.shape[:2] if one_window else settings.core
+        job = Job(preprocessing.shape, preprocessing.dtype, settings.halo or model.halo, core, settings.threads)
+        job = replace(job, wants_labels=postprocessing.wants_plain_labels)
         self._executor: Executor = approximate(model, job, settings.blend) if settings.blend else model.prepare(job)
-        if isinstance(self._executor, CropExecutor):
-            settings = replace(settings, core=self._executor.core)
-        self._settings = settings = replace(settings, threads=1) if model.is_serial else settings
-        heads = [replace(head, returns=model.returns or head.returns) for head in self._executor.heads]
-        products = [product_of(head, options.get("output", "logits")) for head in heads]
-        self._outputs = Outputs(products, out, source, settings.core, settings.overwrite)
-        self._passes = Planner(self._executor, source.source, self._outputs, settings).plan()
-        self.heads, self.geometry = heads, heads[0].geometry
+        core = self._executor.core if isinstance(self._executor, CropExecutor) else core
+        self._settings = settings = replace(settings, core=core, threads=1 if model.is_serial else settings.threads)
+        self.heads = [replace(head, returns=model.returns or head.returns) for head in self._executor.heads]
+
+        has_gaps = preprocessing.has_gaps or mask is not None
+        products = postprocessing.products(self.heads, region, has_gaps)
+        self._outputs = Outputs(
+            products, out, postprocessing.gives_dict, [source, *([mask.raster] if mask else [])], settings
+        )
+        self._blocks = Blocks.of(source.source, preprocessing.bands)
+        inputs = Inputs(source, self._blocks, has_gaps, mask.cache_bytes + mask.raster.resident_bytes if mask else 0)
+        rows, columns = (
+            scope_of(self._executor.passes[-1], axis, self.heads, region, job.is_one_window) for axis in AXES
+        )
+        self._passes, self._copiers = Planner(self._executor, inputs, self._outputs, (rows, columns), settings).plan()
+
+        self.geometry, self.padded_size = self.heads[0].geometry, self._executor.size
         self.core, self.threads = self._passes[-1].tiling.core, max(plan.threads for plan in self._passes)
         self.projected_bytes = max(plan.projected_bytes for plan in self._passes)
-        self.scratch_bytes, self.padded_size = self._executor.scratch_bytes, self._executor.size
+        copy_bytes = self._area_read.area * self._blocks.pixel_bytes if self._blocks and self._copiers else 0
+        self.scratch_bytes = (
+            self._executor.scratch_bytes + copy_bytes + sum(sink.scratch_bytes for _, sink in self._outputs.planned)
+        )
+        self._planes = tuple(axis.size for axis in source.further_axes)
 
     def run(self) -> Report:
         start = perf_counter()
         seam_error = self._check_seams() if self._settings.check else None
         checked = perf_counter()
-        tallies, decoded = [], 0
-        with (
-            self._outputs.opened() as outputs,
-            self._executor.session(self._settings.scratch or self._outputs.folder) as session,
-            progress_bar(
-                self._settings.progress, sum(math.prod(plan.tiling.extent) for plan in self._passes)
-            ) as advance,
-        ):
-            for index, plan in enumerate(self._passes):
-                source = self._cached_source(plan)
-                runner = PassRunner(
-                    plan, source, self._preprocessing, outputs if plan is self._passes[-1] else [], advance
-                )
-                tallies.append(runner.run(partial(session.worker, index)))
-                session.finish(index)
-                decoded += source.decoded_pixels if isinstance(source, BlockCache) else tallies[-1].read_pixels
+        pixels = math.prod(self._planes) * sum(math.prod(plan.tiling.size) for plan in self._passes)
+        with self._outputs.opened() as outputs:
+            with progress_bar(self._settings.progress, pixels) as advance:
+                total = Tally.sum(self._run_plane(plane, outputs, advance) for plane in np.ndindex(self._planes))
+            computed = perf_counter()
             output = self._outputs.commit(outputs)
-        total = Tally.sum(tallies)
-        total.seconds |= {"check": checked - start, "total": perf_counter() - start}
-        return Report(output, self._stats(total, decoded), seam_error)
+        end = perf_counter()
+        total.seconds |= {"check": checked - start, "commit": end - computed, "total": end - start}
+        return Report(output, self._stats(total), seam_error)
 
     @cached_property
     def stats(self) -> Stats:
-        """As predicted. `decode_amplification` supposes that regions share no decoded block."""
-        total, decoded = Tally(seconds={}), 0
-        for plan in self._passes:
-            cores = [plan.tiling.core_spans(axis) for axis in AXES]
-            reads = [[span.size for core in cores[axis] for span in self._reads(plan, axis, core)] for axis in AXES]
-            total.tiles += len(cores[0]) * len(cores[1])
-            down, across = (np.sum([plan.sweep.work(axis, core) for core in cores[axis]], axis=0) for axis in AXES)
-            total.work += float(down @ across)
-            if reads[0]:
-                total.count_reads(sum(reads[0]) * sum(reads[1]), (max(reads[0]), max(reads[1])))
-                decoded += math.prod(
-                    self._decoded(plan, axis) if self.source.source.blocks else sum(reads[axis]) for axis in AXES
-                )
-        return self._stats(total, decoded)
+        """As predicted, with nothing skipped."""
+        tallies = [predict(plan, self._preprocessing, None if self._copiers else self._blocks) for plan in self._passes]
+        plane = Tally.sum(tallies)
+        if self._blocks and self._copiers:
+            snapped = Box(*map(Span.snapped, self._area_read, self._blocks.size))
+            plane.decoded_pixels = snapped.intersect(Box.of(self._blocks.image)).area
+        return self._stats(Tally.sum([plane] * math.prod(self._planes)))
 
     def __repr__(self) -> str:
         stats, shape = self.stats, self._preprocessing.shape
-        padding = "" if self._executor.size == shape[:2] else ", mirrored out to {}x{}".format(*self._executor.size)
+        padding = "" if self.padded_size == shape[:2] else ", mirrored out to {}x{}".format(*self.padded_size)
+        planes = "".join(f", for each of {axis.size} along {axis.name}" for axis in self.source.further_axes)
         cut = "in stripes of" if isinstance(self._executor, BlendExecutor) else "with core"
+        ratios = (f"{kind} {getattr(stats, f'{kind}_amplification'):.2f}" for kind in ("read", "compute", "decode"))
         lines = [
             ("executor", self.model.executor),
             *self._remarks(),
-            ("input", f"{'x'.join(map(str, shape))} {self.source.dtype}{padding}"),
-            *(("output", f"{o.product.head.name}: {o.spec}; {o.product.head.geometry}") for o in self._outputs.planned),
-            (
-                "windows",
-                f"{stats.tiles:,} {cut} {describe_pair(self.core)}, {self.threads} at a time",
+            ("input", f"{'x'.join(map(str, shape))} {self.source.dtype}{padding}{planes}"),
+            *(("note", note) for note in self.source.notes),
+            *(
+                ("output", f"{product.spec.name}: {product.spec}; {product.head.geometry}")
+                for product, _ in self._outputs.planned
             ),
-            (
-                "passes",
-                f"{stats.passes}" + f", with {describe_bytes(self.scratch_bytes)} of scratch disk" * (stats.passes > 1),
-            ),
-            ("amplification", f"read {stats.read_amplification:.2f}, compute {stats.compute_amplification:.2f}"),
+            ("windows", f"{stats.tiles:,} {cut} {describe_pair(self.core)}, {self.threads} at a time"),
+            ("passes", f"{stats.passes}{', after a copy of the input to scratch' if self._copiers else ''}"),
+            ("amplification", ", ".join(ratios)),
             ("memory", describe_bytes(self.projected_bytes)),
+            ("scratch disk", describe_bytes(self.scratch_bytes)),
         ]
         return "\n".join(f"{name:<14}{text}" for name, text in lines)
 
@@ -129,40 +132,75 @@ class Plan:
             return [("mode", f"approximate: {self._executor.describe()}"), *notes]
         return notes + [("note", _STATISTICS_NOTE)] * (len(self._passes) > 1)
 
-    def _cached_source(self, plan: PassPlan) -> Source:
-        source = self.source.source
-        return BlockCache(source, plan.cache_bytes) if source.blocks else source
-
-    def _check_seams(self) -> float | None:
-        read = partial(self._preprocessing.read, self._cached_source(self._passes[0]), count=lambda box: None)
-        return self._executor.check_seams(self.core, read)
-
-    def _reads(self, plan: PassPlan, axis: int, core: Span) -> list[Span]:
-        return [self._preprocessing.source_span(axis, span) for span in plan.sweep.reads(axis, core)]
-
-    def _decoded(self, plan: PassPlan, axis: int) -> int:
-        block, total = (self.source.source.blocks or (1, 1))[axis], 0
-        for region in plan.tiling.region_spans(axis):
-            spans = (span for core in plan.tiling.cores_in(axis, region) for span in self._reads(plan, axis, core))
-            start, stop = reduce(Span.hull, spans)
-            total += min(round_up(stop, block), self.source.shape[axis]) - (start - start % block)
+    def _run_plane(self, plane: Plane, outputs: list[Output], advance: Callable[[int], None]) -> Tally:
+        raster, tallies = self.source.plane(plane), []
+        with self._feed(raster) as (feed, copied), self._executor.session(self._outputs.scratch_folder) as session:
+            for index, plan in enumerate(self._passes):
+                cached = Feed(
+                    _cached(feed.source, plan.cache_bytes),
+                    feed.bands,
+                    feed.validity and _cached(feed.validity, plan.validity_cache_bytes),
+                )
+                ends = Ends(cached, self._preprocessing, outputs if plan is self._passes[-1] else [], self._mask, plane)
+                tally = PassRunner(plan, ends, advance).run(partial(session.worker, index))
+                tally.decoded_pixels = (
+                    cached.source.decoded_pixels if isinstance(cached.source, BlockCache) else tally.read_pixels
+                )
+                tallies.append(tally)
+                session.finish(index)
+        total = Tally.sum(tallies)
+        total.decoded_pixels = copied or total.decoded_pixels
         return total
 
-    def _stats(self, tally: Tally, decoded_pixels: int) -> Stats:
+    @contextmanager
+    def _feed(self, raster: Raster) -> Iterator[tuple[Feed, int]]:
+        """Also how many pixels were copied to scratch."""
+        bands = self._preprocessing.bands
+        if not self._copiers:
+            yield Feed(raster.source, bands, raster.validity), 0
+            return
+        with spilled(raster.source, bands, self._area_read, self._outputs.scratch_folder, self._copiers) as (
+            copy,
+            pixels,
+        ):
+            yield Feed(copy, None, raster.validity), pixels
+
+    @property
+    def _area_read(self) -> Box:
+        spans = []
+        for axis in AXES:
+            covers = [(plan.sweep, plan.tiling.scopes[axis].cover) for plan in self._passes]
+            reads = [span for sweep, cover in covers for span in (cover, *sweep.reads(axis, cover))]
+            spans.append(reduce(Span.hull, (self._preprocessing.source_span(axis, span) for span in reads)))
+        return Box(*spans)
+
+    def _check_seams(self) -> float | None:
+        raster = self.source.plane((0,) * len(self._planes))
+        feed = Feed(raster.source, self._preprocessing.bands, raster.validity)
+        if self._blocks:
+            validity = feed.validity and MirroredSample(feed.validity, self._blocks)
+            feed = Feed(MirroredSample(feed.source, self._blocks), feed.bands, validity)
+        return self._executor.check_seams(self.core, partial(self._preprocessing.read, feed, count=lambda box: None))
+
+    def _stats(self, tally: Tally) -> Stats:
         rows, columns, bands = self._preprocessing.shape
-        area, largest = tally.largest_read
-        untiled = sum(work_of(plan.sweep, Box.of(plan.tiling.extent)) for plan in self._passes)
+        pixels, (area, largest) = math.prod(self._planes) * rows * columns, tally.largest_read
+        untiled = math.prod(self._planes) * sum(work_of(plan.sweep, Box.of(plan.sweep.extent)) for plan in self._passes)
         tiles = tally.tiles
         if isinstance(self._executor, BlendExecutor):  # its cores are stripes, and its work is the area of its windows
-            tiles, untiled = round(tally.work / math.prod(self._executor.window)), rows * columns
+            tiles, untiled = round(tally.work / math.prod(self._executor.window)), pixels
         return Stats(
             tiles=tiles,
             read_pixels=tally.read_pixels,
             max_read_shape=(*largest, bands),
             max_read_bytes=area * bands * self.source.dtype.itemsize,
-            read_amplification=tally.read_pixels / (rows * columns),
+            read_amplification=tally.read_pixels / pixels,
             compute_amplification=tally.work / untiled if untiled else 1.0,
-            decode_amplification=decoded_pixels / (rows * columns),
+            decode_amplification=tally.decoded_pixels / pixels,
             passes=len(self._passes),
             seconds=tally.seconds,
         )
+
+
+def _cached(source: Source, capacity: int) -> Source:
+    return BlockCache(source, capacity) if source.blocks else source

@@ -1,40 +1,58 @@
 """The one run loop: threads take regions off a queue, and an executor fills each by reading and writing rows."""
 
+import itertools
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
-from tiler.geometry import AXES, Box
-from tiler.io.chunking import RegionWriter
-from tiler.io.protocols import Source
-from tiler.models.executor import Worker, owned
+from tiler.background import WriteBehind
+from tiler.coverage import Coverage, Mask
+from tiler.delivery import Delivery, head_box
+from tiler.geometry import Box
+from tiler.io.blocks import BlockCache
+from tiler.io.protocols import Plane
+from tiler.models.executor import Worker
 from tiler.outputs import Output
 from tiler.planner import PassPlan
-from tiler.preprocessing import Preprocessing
+from tiler.preprocessing import Feed, Preprocessing
+from tiler.skipping import divide
 from tiler.stats import Tally
 from tiler.tiling import Region
+
+Stores = dict[str, list[tuple[Any, Any]]]  # for each head, its products and their sinks
 
 
 class _Stopped(Exception):
     """Another thread failed."""
 
 
+@dataclass(frozen=True)
+class Ends:
+    """What a pass reads and writes. Only the last has outputs, and so a mask."""
+
+    feed: Feed
+    preprocessing: Preprocessing
+    outputs: Sequence[Output]
+    mask: Mask | None
+    plane: Plane
+
+
 class PassRunner:
-    def __init__(
-        self,
-        plan: PassPlan,
-        source: Source,
-        preprocessing: Preprocessing,
-        outputs: Sequence[Output],
-        advance: Callable[[int], None],
-    ) -> None:
-        """`outputs` is empty except in the last pass."""
-        self._plan, self._source, self._preprocessing, self._advance = plan, source, preprocessing, advance
-        self._outputs = {output.product.head.name: output for output in outputs}
-        self._regions = plan.tiling.regions()
+    def __init__(self, plan: PassPlan, ends: Ends, advance: Callable[[int], None]) -> None:
+        self._plan, self._ends, self._advance = plan, ends, advance
+        has_gaps = ends.outputs and (ends.mask or ends.preprocessing.has_gaps)
+        self._coverage = Coverage(ends.preprocessing, ends.feed, ends.mask) if has_gaps else None
+        self._regions, upcoming = itertools.tee(plan.tiling.regions())
+        self._upcoming = itertools.islice(upcoming, plan.threads, None)
+        self._reading_ahead: Future[None] | None = None
+        self._background = ThreadPoolExecutor(plan.threads + 1, "tiler-io")  # starts a thread only when given work
         self._lock = threading.Lock()
         self._errors: list[BaseException] = []
 
@@ -42,40 +60,67 @@ class PassRunner:
         """The calling thread works too, so that one thread means no other, and Ctrl-C is seen between rows."""
         tallies = [Tally() for _ in range(self._plan.threads)]
         others = [threading.Thread(target=self._work, args=(new_worker, tally), name="tiler") for tally in tallies[1:]]
-        try:
-            for thread in others:
-                thread.start()
-            self._work(new_worker, tallies[0])
-            for thread in others:
-                thread.join()
-        except BaseException as error:
-            self._errors.append(error)
-            for thread in filter(threading.Thread.is_alive, others):
-                thread.join()
+        with self._background:
+            try:
+                for thread in others:
+                    thread.start()
+                self._work(new_worker, tallies[0])
+                for thread in others:
+                    thread.join()
+            except BaseException as error:
+                self._errors.append(error)
+                for thread in filter(threading.Thread.is_alive, others):
+                    thread.join()
         if self._errors:
             raise self._errors[0]
         return Tally.sum(tallies)
 
     def _work(self, new_worker: Callable[[], Worker], tally: Tally) -> None:
         start = perf_counter()
+        stores: Stores = defaultdict(list)
+        for product, sink in self._ends.outputs:
+            stores[product.head.name].append(
+                (product, sink if sink.chunks == (1, 1) else WriteBehind(sink, self._background))
+            )
         try:
             worker = new_worker()
             while region := self._next_region():
-                self._fill(region, worker, tally)
+                self._fill(region, worker, stores, tally)
+            for _, sink in itertools.chain(*stores.values()):
+                if isinstance(sink, WriteBehind):
+                    sink.wait()
         except BaseException as error:
             self._errors.append(error)
         tally.seconds["compute"] = perf_counter() - start - tally.seconds["read"] - tally.seconds["write"]
 
     def _next_region(self) -> Region | None:
         with self._lock:
-            return None if self._errors else next(self._regions, None)
+            if self._errors:
+                return None
+            region, upcoming = next(self._regions, None), next(self._upcoming, None)
+            is_idle = self._reading_ahead is None or self._reading_ahead.done()
+            if upcoming and is_idle and isinstance(self._ends.feed.source, BlockCache):
+                self._reading_ahead = self._background.submit(self._read_ahead, upcoming)
+            return region
 
-    def _fill(self, region: Region, worker: Worker, tally: Tally) -> None:
-        boxes = {name: self._output_box(output, region.box) for name, output in self._outputs.items()}
-        writers = {
-            name: RegionWriter(output.sink, boxes[name], self._plan.gathers) for name, output in self._outputs.items()
+    def _read_ahead(self, region: Region) -> None:
+        """Only a hint. The thread that takes the region meets any error again."""
+        (source, bands, _), coverage = self._ends.feed, self._coverage
+        assert isinstance(source, BlockCache)
+        if self._ends.mask and coverage:
+            product = self._ends.outputs[0].product
+            if not coverage.masked_in(product.head.geometry, head_box(product, self._plan, region.box)).all():
+                return
+        source.warm(region.cover.intersect(Box.of(source.shape)), bands, lambda: bool(self._errors))
+
+    def _fill(self, region: Region, worker: Worker, stores: Stores, tally: Tally) -> None:
+        ends, start = self._ends, self._start()
+        deliveries = {
+            name: Delivery(of_head, self._plan, region.box, ends.plane, self._coverage)
+            for name, of_head in stores.items()
         }
-        pixels_per_output = region.box.area / max(sum(box.area for box in boxes.values()), 1)
+        tally.seconds["read"] += perf_counter() - start
+        pixels_per_output = region.box.area / max(sum(delivery.box.area for delivery in deliveries.values()), 1)
         reported = 0
 
         def count(box: Box) -> None:
@@ -83,27 +128,37 @@ class PassRunner:
 
         def read(box: Box, pixels: np.ndarray) -> None:
             start = self._start()
-            self._preprocessing.read(self._source, box, pixels, count)
+            ends.preprocessing.read(ends.feed, box, pixels, count)
             tally.seconds["read"] += perf_counter() - start
 
         def write(head: str, box: Box, pixels: np.ndarray) -> None:
             nonlocal reported
             start = self._start()
-            writers[head].write(box, self._outputs[head].product.convert(pixels))
-            finished = math.floor(box.area * pixels_per_output)
+            finished = math.floor(deliveries[head].write(box, pixels) * pixels_per_output)
             self._advance(finished)
             reported += finished
             tally.seconds["write"] += perf_counter() - start
 
-        tally.work += worker(region.cores, read, write)
-        tally.tiles += len(region.cores)
+        cores = self._after_skipping(region, list(deliveries.values()), tally) if self._coverage else region.cores
+        tally.work += worker(cores, read, write) if cores else 0
+        tally.tiles += len(cores)
         self._advance(region.box.area - reported)
+
+    def _after_skipping(self, region: Region, deliveries: list[Delivery], tally: Tally) -> list[Box]:
+        """Writes the parts where nothing is kept, and returns the cores that are left."""
+        start, wanted, plan = self._start(), [delivery.wanted for delivery in deliveries], self._plan
+        if all(one.kept.all() for one in wanted):
+            return region.cores
+        cores = []
+        for core in region.cores:
+            computed, skipped = divide(core, wanted, plan.sweep.alignment if plan.divides_cores else None, plan.halo)
+            cores += computed
+            for delivery, box in itertools.product(deliveries, skipped):
+                delivery.skip(box)
+        tally.seconds["write"] += perf_counter() - start
+        return cores
 
     def _start(self) -> float:
         if self._errors:
             raise _Stopped
         return perf_counter()
-
-    def _output_box(self, output: Output, region: Box) -> Box:
-        head, extent = output.product.head, self._plan.tiling.extent
-        return Box(*(owned(head.geometry[axis], region[axis], extent[axis], head.shape[axis]) for axis in AXES))

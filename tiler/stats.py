@@ -23,7 +23,7 @@ class Stats:
     compute_amplification: float
     decode_amplification: float
     passes: int
-    seconds: dict[str, float]  # "read", "compute" and "write" add up over threads; "check" and "total" are wall time
+    seconds: dict[str, float]  # read, compute and write add up over threads; check, commit and total are wall time
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Tally:
 
     tiles: int = 0
     read_pixels: int = 0
+    decoded_pixels: int = 0
     largest_read: tuple[int, Size] = (0, (0, 0))
     work: float = 0
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(("read", "compute", "write"), 0.0))
@@ -52,6 +53,7 @@ class Tally:
         total, seconds = cls(), Counter[str]()
         for tally in tallies:
             total.tiles += tally.tiles
+            total.decoded_pixels += tally.decoded_pixels
             total.work += tally.work
             total.count_reads(tally.read_pixels, tally.largest_read[1])
             seconds.update(tally.seconds)

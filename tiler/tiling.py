@@ -15,46 +15,85 @@ from tiler.models.executor import Pass, work_of
 _LARGEST_COMMON_REGION = 2048
 
 
-class Region(NamedTuple):
-    """What one thread holds: whole chunks of every sink. In image pixels, like its cores."""
+class Scope(NamedTuple):
+    """Along one axis, in image pixels: what a pass computes.
 
-    box: Box
-    cores: list[Box]
+    Regions divide `size` from 0, like the sinks' chunks. Their cores lie on the model's grid, within `cover`. A
+    caller's `region=` may start off that grid, and the cores of each region then reach `slack` further.
+    """
+
+    size: int
+    cover: Span
+    slack: int = 0
+
+    @classmethod
+    def whole(cls, extent: int) -> Scope:
+        return cls(extent, Span(0, extent))
+
+
+class Region(NamedTuple):
+    """What one thread holds: whole chunks of every sink."""
+
+    box: Box  # within the scope
+    cores: list[Box]  # in the image
+
+    @property
+    def cover(self) -> Box:
+        return Box(*(self.cores[0][axis].hull(self.cores[-1][axis]) for axis in AXES))
 
 
 @dataclass(frozen=True)
 class Tiling:
-    extent: Size
+    scopes: tuple[Scope, Scope]
     core: Size
     region: Size
+    swath: int | None = None  # regions go row by row down a swath of this many columns, and then down the next
 
     @classmethod
-    def of(cls, extent: Size, core: Size, grid: Size, least_region: Size) -> Tiling:
+    def of(cls, scopes: tuple[Scope, Scope], core: Size, grid: Size, least_region: Size) -> Tiling:
         """Regions end on multiples of `grid`. Where cores cannot as well, the last core of each region is short."""
         sides = []
         for axis in AXES:
             common = math.lcm(core[axis], grid[axis])
             unit = common if common <= max(_LARGEST_COMMON_REGION, core[axis], grid[axis]) else grid[axis]
             sides.append(round_up(max(core[axis], least_region[axis]), unit))
-        return cls(extent, core, (sides[0], sides[1]))
+        return cls(scopes, core, (sides[0], sides[1]))
+
+    @property
+    def size(self) -> Size:
+        return self.scopes[0].size, self.scopes[1].size
+
+    @property
+    def region_shape(self) -> Size:
+        return min(self.region[0], self.size[0]), min(self.region[1], self.size[1])
+
+    @property
+    def region_count(self) -> int:
+        return math.prod(math.ceil(self.size[axis] / self.region[axis]) for axis in AXES)
 
     def region_spans(self, axis: int) -> list[Span]:
-        return Span(0, self.extent[axis]).cut(self.region[axis])
+        return Span(0, self.size[axis]).cut(self.region[axis])
+
+    def swaths(self) -> list[list[Span]]:
+        spans = self.region_spans(1)
+        count = math.ceil(self.swath / self.region[1]) if self.swath else len(spans)
+        return [spans[first : first + count] for first in range(0, len(spans), count)]
 
     def cores_in(self, axis: int, region: Span) -> list[Span]:
-        return region.cut(self.core[axis], region.start)
+        size, cover, slack = self.scopes[axis]
+        start, stop = region.shifted(cover.start)
+        *cores, last = Span(start, min(stop, cover.stop)).cut(self.core[axis], start)
+        return [*cores, Span(last.start, cover.stop if region.stop == size else min(stop + slack, cover.stop))]
 
     def core_spans(self, axis: int) -> list[Span]:
         return [core for region in self.region_spans(axis) for core in self.cores_in(axis, region)]
 
-    @property
-    def region_count(self) -> int:
-        return math.prod(math.ceil(self.extent[axis] / self.region[axis]) for axis in AXES)
-
     def regions(self) -> Iterator[Region]:
-        for rows, columns in itertools.product(*map(self.region_spans, AXES)):
-            cores = itertools.product(self.cores_in(0, rows), self.cores_in(1, columns))
-            yield Region(Box(rows, columns), list(itertools.starmap(Box, cores)))
+        down = self.region_spans(0)
+        for swath in self.swaths():
+            for rows, columns in itertools.product(down, swath):
+                cores = itertools.product(self.cores_in(0, rows), self.cores_in(1, columns))
+                yield Region(Box(rows, columns), list(itertools.starmap(Box, cores)))
 
 
 def checked_core(sweep: Pass, core: Size, image: Size) -> Size:
@@ -72,17 +111,17 @@ def checked_core(sweep: Pass, core: Size, image: Size) -> Size:
     return sides[0], sides[1]
 
 
-def even_core(sweep: Pass, limit: Size, grid: Size, threads: int) -> Size:
-    """A core of about `limit` at most, that cuts the pass evenly and finishes soonest on that many threads."""
-    shares = max(min(threads, math.prod(sweep.extent) // sweep.smallest_share), 1)
+def even_core(sweep: Pass, size: Size, limit: Size, grid: Size, threads: int) -> Size:
+    """A core of about `limit` at most, that cuts `size` evenly and finishes soonest on that many threads."""
+    shares = max(min(threads, math.prod(size) // sweep.smallest_share), 1)
 
     def sides(axis: int) -> list[int]:
         unit = grid[axis] if grid[axis] <= limit[axis] else sweep.alignment[axis]
-        fewest = math.ceil(sweep.extent[axis] / limit[axis])
-        return [round_up(math.ceil(sweep.extent[axis] / count), unit) for count in range(fewest, fewest + shares)]
+        fewest = math.ceil(size[axis] / limit[axis])
+        return [round_up(math.ceil(size[axis] / count), unit) for count in range(fewest, fewest + shares)]
 
     def duration(core: Size) -> float:
-        count = math.prod(math.ceil(sweep.extent[axis] / core[axis]) for axis in AXES)
+        count = math.prod(math.ceil(size[axis] / core[axis]) for axis in AXES)
         return math.ceil(count / shares) * work_of(sweep, second_core(sweep, core)) * count**0.01  # fewer if equal
 
     return min(itertools.product(sides(0), sides(1)), key=duration)
@@ -90,10 +129,5 @@ def even_core(sweep: Pass, limit: Size, grid: Size, threads: int) -> Size:
 
 def second_core(sweep: Pass, core: Size) -> Box:
     """A typical core: where there are three along an axis, it has a halo on both sides."""
-    starts = (core[axis] if sweep.extent[axis] > 2 * core[axis] else 0 for axis in AXES)
-    return Box(
-        *(
-            Span(start, min(start + side, extent))
-            for start, side, extent in zip(starts, core, sweep.extent, strict=True)
-        )
-    )
+    starts = [core[axis] if sweep.extent[axis] > 2 * core[axis] else 0 for axis in AXES]
+    return Box.of(core).shifted(*starts).intersect(Box.of(sweep.extent))

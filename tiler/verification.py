@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -23,6 +23,7 @@ _CORE = 64
 _FIRST_LOOK = 1024  # only its shape is used, to learn the geometry
 _PLACES_PER_AXIS = 7
 _PATCH = 32
+_STORING = ("region", "mask", "output", "classes", "threshold", "dtype", "value_range", "cog")
 _TILING = ("core", "halo", "memory", "blend", "window", "overlap")
 
 
@@ -70,11 +71,13 @@ def verify(model: Any, source: Any, **options: Unpack[Options]) -> Verification:
     It takes the options of `run`. The crop is treated as an image, so it has borders as well as seams.
     """
     loaded, raster = resolve("verify", model, source, options)
-    tiled: Options = {**options, "output": "logits", "check": False, "progress": False}  # seams are measured here
+    raster = raster.plane((0,) * len(raster.further_axes))
+    tiled: Any = {name: value for name, value in options.items() if name not in _STORING}
+    tiled |= {"check": False, "progress": False}  # seams are measured here
     settings = Settings.of(tiled)
     size, tiled["core"] = _crop_size_and_core(loaded, raster, tiled, settings)
     crop = _textured(raster, size)
-    plan = Plan(loaded, open_raster(raster[crop.slices]), None, tiled)
+    plan = Plan(loaded, _cropped(raster, crop), None, tiled)
     report = plan.run()
     executor, references, notes = loaded.executor, {"eager": loaded}, []
     try:
@@ -93,7 +96,7 @@ def verify(model: Any, source: Any, **options: Unpack[Options]) -> Verification:
             if not window or any(window[axis] > raster.shape[axis] for axis in AXES):
                 notes.append(f"Not compared with {against}, which fails on the whole crop: {error}")
                 continue
-            chip = Plan(loaded, open_raster(raster[_textured(raster, window).slices]), None, tiled)
+            chip = Plan(loaded, _cropped(raster, _textured(raster, window)), None, tiled)
             comparisons += compare(chip, chip.run().output)
             notes.append(f"{against} fails on the whole crop, so it is compared on {describe_pair(window)} px alone.")
     return Verification(executor, crop, report.stats.tiles, tuple(comparisons), tuple(notes))
@@ -101,7 +104,7 @@ def verify(model: Any, source: Any, **options: Unpack[Options]) -> Verification:
 
 def _crop_size_and_core(model: Model, raster: Raster, options: Options, settings: Settings) -> tuple[Size, Size | None]:
     """Room for a window that touches no border, and the same remainder as the image, which decides its padding."""
-    rows, columns, bands = raster.shape
+    rows, columns, bands = raster.source.shape
     blank = np.broadcast_to(np.zeros((), raster.dtype), (min(rows, _FIRST_LOOK), min(columns, _FIRST_LOOK), bands))
     look = Plan(model, open_raster(blank), None, options)
     is_cropping = settings.blend is not None and settings.blend.mode == "crop"  # its result depends on the core
@@ -114,6 +117,14 @@ def _crop_size_and_core(model: Model, raster: Raster, options: Options, settings
         least = 2 * (halo + cores[axis]) + own
         sizes.append(min(least + (raster.shape[axis] - least) % alignment, raster.shape[axis]))
     return (sizes[0], sizes[1]), settings.core or (None if settings.blend else (cores[0], cores[1]))
+
+
+def _cropped(raster: Raster, box: Box) -> Raster:
+    """In memory, with the same pixels missing."""
+    validity = raster.validity and open_raster(Raster(raster.validity)[box.slices]).source
+    return replace(
+        open_raster(raster[box.slices]), nodata=raster.nodata, validity=validity, alpha_band=raster.alpha_band
+    )
 
 
 def _textured(raster: Raster, size: Size) -> Box:

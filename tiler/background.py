@@ -1,0 +1,31 @@
+"""Encoding and storing chunks while their thread goes on computing."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from tiler.geometry import Box
+from tiler.io.protocols import Plane, Sink
+
+
+class WriteBehind:
+    """Stands in for a sink on one thread. At most one write is under way, and its error is raised by the next call."""
+
+    def __init__(self, sink: Sink, pool: ThreadPoolExecutor) -> None:
+        self._sink, self._pool = sink, pool
+        self._pending: Future[None] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sink, name)
+
+    def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None, plane: Plane = ()) -> None:
+        self.wait()
+        self._pending = self._pool.submit(
+            self._sink.write, box, pixels.copy(), None if valid is None else valid.copy(), plane
+        )
+
+    def wait(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()

@@ -1,0 +1,145 @@
+"""Reading planned around a source's blocks, so that each is decoded about once.
+
+Short regions go row by row down a swath of the image, and share a cache that holds one row of them. A swath is several
+blocks wide, so that few blocks lie between two, and the cache does not grow with the image. Where even that would be
+large, as for strips of a very wide image, the source is decoded once into a scratch file instead.
+"""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tiler.errors import BudgetError
+from tiler.files import write_rows
+from tiler.geometry import AXES, Box, Size, Span, round_up
+from tiler.io.blocks import BlockCache, entry_size
+from tiler.io.layout import Layout
+from tiler.io.protocols import Source
+from tiler.io.raw_source import RawArray, RawFile
+from tiler.models.axis_maps import fold
+from tiler.tiling import Tiling
+
+SWATH_BLOCKS = 10
+_LONG_HALO = 32
+_SMALLEST_CACHE = 16 << 20  # room for a thread that falls behind
+_LARGEST_CACHE = 512 << 20
+_LARGEST_CACHE_FOR_A_DEEP_MODEL = 64 << 20  # beside its work, a copy costs nothing
+_SAMPLE_BYTES = 16 << 20
+_SAMPLE_ROWS = 32
+_COPY_BYTES = 4 << 20
+_LIBRARY_COPIES = 3  # of a block while it is decoded
+
+
+@dataclass(frozen=True)
+class Blocks:
+    size: Size
+    image: Size
+    pixel_bytes: int
+
+    @classmethod
+    def of(cls, source: Source | None, bands: Sequence[int] | None = None) -> "Blocks | None":
+        if source is None or source.blocks is None:
+            return None
+        return cls(
+            entry_size(source), source.shape[:2], (len(bands) if bands else source.shape[2]) * source.dtype.itemsize
+        )
+
+    @property
+    def decoding_bytes(self) -> int:
+        """What one thread needs while it decodes."""
+        return _LIBRARY_COPIES * max(math.prod(self.size) * self.pixel_bytes, _COPY_BYTES // 2)
+
+    def in_swaths(self, tiling: Tiling, halo: Size) -> Tiling:
+        return replace(
+            tiling, swath=SWATH_BLOCKS * self.size[1] if self._are_shared(tiling, halo, 1) else tiling.region[1]
+        )
+
+    def cache_bytes(self, tiling: Tiling, halo: Size, threads: int) -> int:
+        """For a row of regions in a swath, and those that the threads and the reading ahead have begun in the next."""
+        across = round_up(min(tiling.swath or tiling.size[1], tiling.size[1]), tiling.region_shape[1])
+        rows, columns = (self._touched(tiling, halo, axis, tiling.region_shape[axis]) for axis in AXES)
+        row = rows * self._touched(tiling, halo, 1, across)
+        begun = round_up(tiling.region_shape[0], self.size[0]) * columns * min(threads + 1, tiling.region_count - 1)
+        whole = math.prod(map(round_up, self.image, self.size)) * self.pixel_bytes
+        return min(max((row + begun) * self.pixel_bytes, _SMALLEST_CACHE), whole)
+
+    def _are_shared(self, tiling: Tiling, halo: Size, axis: int) -> bool:
+        return bool(
+            halo[axis] or tiling.region[axis] % self.size[axis] or tiling.scopes[axis].cover.start % self.size[axis]
+        )
+
+    def _touched(self, tiling: Tiling, halo: Size, axis: int, length: int) -> int:
+        extra = 2 * round_up(max(halo[axis], 1), self.size[axis]) if self._are_shared(tiling, halo, axis) else 0
+        return min(round_up(length, self.size[axis]) + extra, round_up(self.image[axis], self.size[axis]))
+
+
+def largest_cache(halo: Size) -> int:
+    return _LARGEST_CACHE if max(halo) < _LONG_HALO else _LARGEST_CACHE_FOR_A_DEEP_MODEL
+
+
+@contextmanager
+def spilled(
+    source: Source, bands: Sequence[int] | None, box: Box, folder: Path | None, threads: int
+) -> Iterator[tuple[Source, int]]:
+    """Those bands of the blocks that `box` touches, in a scratch file that has no name, and how many pixels that is."""
+    blocks = Blocks.of(source, bands)
+    assert blocks is not None
+    shape = (*blocks.image, blocks.pixel_bytes // source.dtype.itemsize)
+    row_bytes = shape[1] * blocks.pixel_bytes
+    width = max(_COPY_BYTES // (math.prod(blocks.size) * blocks.pixel_bytes), 1) * blocks.size[1]
+    area = Box(*(box[axis].snapped(blocks.size[axis]) for axis in AXES)).intersect(Box.of(shape))
+
+    def copy(part: Box) -> None:
+        pixels = np.empty((*part.shape, shape[2]), source.dtype)
+        source.read(part, pixels, bands)
+        try:
+            write_rows(
+                file.fileno(), pixels, part.rows.start * row_bytes + part.columns.start * blocks.pixel_bytes, row_bytes
+            )
+        except OSError as error:
+            place = folder or tempfile.gettempdir()
+            raise BudgetError(
+                f"Cannot copy the input to {place}: {error.strerror}. Pass another folder as scratch=."
+            ) from error
+
+    with tempfile.TemporaryFile(buffering=0, dir=folder) as file:
+        file.truncate(shape[0] * row_bytes)
+        with ThreadPoolExecutor(threads) as pool:
+            across = area.columns.cut(width, area.columns.start)
+            # A source that is not cut across may decode only forwards, so its rows go in order.
+            for rows in area.rows.cut(blocks.size[0]):
+                list(pool.map(copy, [Box(rows, columns) for columns in across]))
+        stored = RawArray.packed(RawFile(file, "the scratch copy of the input"), 0, shape, source.dtype)
+        yield stored.source(Layout("HWB", shape, source.dtype)), area.area
+
+
+class MirroredSample:
+    """Stands in for a source in the seam check, which reads a little from everywhere and would decode most of it.
+
+    A large image is replaced by a few blocks from its middle, mirrored out to the same size.
+    """
+
+    blocks = None
+
+    def __init__(self, source: Source, blocks: Blocks) -> None:
+        self.shape, self.dtype = source.shape, source.dtype
+        pixels = _SAMPLE_BYTES // blocks.pixel_bytes
+        columns = min(max(round_up(math.isqrt(pixels), blocks.size[1]), pixels // blocks.image[0]), blocks.image[1])
+        shape = min(round_up(max(pixels // columns, _SAMPLE_ROWS), blocks.size[0]), blocks.image[0]), columns
+        corner = [(blocks.image[axis] - shape[axis]) // 2 // blocks.size[axis] * blocks.size[axis] for axis in AXES]
+        self._area = Box.of(shape).shifted(*corner)
+        self._source = BlockCache(source, 2 * self._area.area * blocks.pixel_bytes)
+
+    def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
+        area = self._area
+        indices = [fold(np.arange(*box[a]) - area[a].start, area[a].size, "reflect") + area[a].start for a in AXES]
+        real = Box(*(Span(int(some.min()), int(some.max()) + 1) for some in indices))
+        pixels = np.empty((*real.shape, out.shape[2]), out.dtype)
+        self._source.read(real, pixels, bands)
+        out[...] = pixels.take(indices[0] - real.rows.start, axis=0).take(indices[1] - real.columns.start, axis=1)
