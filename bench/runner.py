@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -52,7 +53,7 @@ class Measurement:
 
 def measure(job: Job) -> Measurement:
     if "out" in job.options:
-        Path(job.options["out"]).unlink(missing_ok=True)  # off the clock, and a stale output can never pass a check
+        _remove(Path(job.options["out"]))  # off the clock, and a stale output can never pass a check
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(job.options.get("threads", 1)))
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch, "result.json")
@@ -68,6 +69,12 @@ def measure(job: Job) -> Measurement:
             killed = f"\nEnded by signal {-done.returncode}" if done.returncode < 0 else ""
             raise JobError((done.stdout + killed).strip() or f"Exit status {done.returncode}")
         return Measurement(**json.loads(result.read_text()), printed=done.stdout)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
 
 
 def interleaved(entries: Sequence[T], repeats: int) -> Iterator[tuple[int, T]]:
