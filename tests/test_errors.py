@@ -40,7 +40,7 @@ def refused(tmp_path_factory):
         "bands": [[0, 1, 3], [-1, 0, 1], [], "rgb", [0.0, 1, 2], [True, False, True], [[0, 1, 2]]],
         "mean": [[1, 2], "x", np.nan],
         "std": [0, [1, 0, 1], np.inf],
-        "axes": ["HW", "XYZ", "HHB", 3],
+        "axes": ["HW", "HWQ", "HHB", 3],
         "layout": ["nchw", "CHW", 4],
         "output": ["label", None, 3],
         "returns": ["scores"],
