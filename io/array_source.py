@@ -7,12 +7,23 @@ import numpy as np
 
 from tiler.errors import SourceError
 from tiler.geometry import Box
+from tiler.io.copying import copy_bands
 from tiler.io.layout import Layout, spatial_chunks
 from tiler.io.mapped import FileMapping, efficient_blocks
+from tiler.io.protocols import Source
+from tiler.io.urls import without_secrets
 
 
-def copy_bands(pixels: np.ndarray, out: np.ndarray, bands: Sequence[int] | None) -> None:
-    out[...] = pixels if bands is None else pixels[:, :, list(bands)]
+def source_over(array: Any, layout: Layout, name: str) -> Source:
+    if not isinstance(array, np.ndarray):
+        return SliceableSource(array, layout, name)
+    if mapping := FileMapping.behind(array):
+        return MappedSource(array, layout, mapping, str(mapping.path or name))
+    return ArraySource(array, layout)
+
+
+def has_masked_values(array: Any) -> bool:
+    return bool(np.any(getattr(array, "mask", False)))  # not np.ma.is_masked: importing np.ma takes milliseconds
 
 
 class ArraySource:
@@ -22,7 +33,7 @@ class ArraySource:
 
     def __init__(self, array: np.ndarray, layout: Layout) -> None:
         self.shape, self.dtype = layout.shape, layout.dtype
-        self._pixels = layout.as_raster(np.asarray(array))
+        self._pixels = layout.plane_of(array)
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         copy_bands(self._pixels[box.slices], out, bands)
@@ -31,15 +42,15 @@ class ArraySource:
 class MappedSource:
     """An np.memmap or a view of one, whose pages are dropped as they are read."""
 
-    def __init__(self, array: np.ndarray, layout: Layout, mapping: FileMapping) -> None:
+    def __init__(self, array: np.ndarray, layout: Layout, mapping: FileMapping, name: str) -> None:
         self.shape, self.dtype = layout.shape, layout.dtype
-        self._pixels = layout.as_raster(np.asarray(array))
-        self._mapping = mapping
+        self._pixels = layout.plane_of(array)
+        self._mapping, self._name = mapping, name
         self.blocks = efficient_blocks(self._pixels)
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         if self._mapping.truncated:
-            raise SourceError(f"{self._mapping.path} has been truncated since it was opened. Restore the file.")
+            raise SourceError(f"{self._name} has been truncated since it was opened. Restore the file.")
         window = self._pixels[box.slices]
         wanted = None if bands is None else np.asarray(bands)
         for piece in self._mapping.pieces(window):
@@ -62,16 +73,20 @@ class SliceableSource:
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         first, stop = (0, self.shape[2]) if bands is None else (min(bands), max(bands) + 1)
         try:
-            stored = self._fetch(self._layout.stored(*box.slices, slice(first, stop)))
+            sliced = self._array[self._layout.index(*box.slices, slice(first, stop))]
+            stored = np.asarray(sliced)
         except Exception as error:  # the object is the caller's, and may raise anything
             raise SourceError(
-                f"Cannot read {box} of {self._name}: {type(error).__name__}: {error}. Check that it is intact."
+                f"Cannot read {box} of {self._name}: {type(error).__name__}: {without_secrets(str(error))}. "
+                "Check that it is intact."
             ) from error
         if stored.shape != (expected := self._layout.stored(*box.shape, stop - first)):
             raise SourceError(
                 f"Slicing {self._name} at {box} gave shape {stored.shape}, not {expected}. It must slice as NumPy does."
             )
+        if isinstance(sliced, np.ndarray) and has_masked_values(sliced):
+            raise SourceError(
+                f"Slicing {self._name} at {box} gave masked values, which would be read as data. "
+                "Pass its file, or turn its masking off and pass nodata=."
+            )
         copy_bands(self._layout.as_raster(stored), out, None if bands is None else [band - first for band in bands])
-
-    def _fetch(self, index: tuple[slice, ...]) -> np.ndarray:
-        return np.asarray(self._array[index])

@@ -11,39 +11,76 @@ from tiler.geometry import Size
 T = TypeVar("T")
 
 REAL_KINDS = "biuf"
+RASTER_AXES = "HWB"
+FURTHER_AXES = {"T": "time", "Z": "z", "F": "plane"}  # with what each is called where the data has no name for it
 DIMENSION_NAMES = {
-    "H": ("y", "h", "row", "rows", "line", "lines", "height", "lat", "latitude", "northing"),
-    "W": ("x", "w", "col", "cols", "column", "columns", "width", "lon", "longitude", "easting"),
-    "B": ("b", "c", "band", "bands", "channel", "channels", "wavelength", "wavelengths"),
+    "H": "y h row rows line lines height lat latitude northing rlat ny ydim south_north downtrack along_track",
+    "W": "x w col cols column columns width lon longitude easting rlon nx xdim west_east crosstrack across_track",
+    "B": "b c band bands channel channels wavelength wavelengths",
+    "T": "t time times valid_time date",
+    "Z": "z depth level lev plev altitude",
 }
-_AXIS_BY_NAME = {name: axis for axis, names in DIMENSION_NAMES.items() for name in names}
+_AXIS_BY_NAME = {name: axis for axis, names in DIMENSION_NAMES.items() for name in names.split()}
 
 
 class Layout(NamedTuple):
-    """A stored array seen as a raster. `axes` has one of H, W and B for each stored axis, in order."""
+    """A stored array seen as a raster. `axes` has a letter for each stored axis, in order."""
 
     axes: str
     shape: tuple[int, int, int]  # HxWxB
     dtype: np.dtype[Any]  # in this machine's byte order
+    plane: tuple[int, ...] = ()  # the index that is read on each further axis
+
+    @property
+    def further(self) -> list[int]:
+        """The positions of the further axes."""
+        return [at for at, axis in enumerate(self.axes) if axis not in RASTER_AXES]
+
+    @property
+    def plane_axes(self) -> str:
+        return "".join(axis for axis in self.axes if axis in RASTER_AXES)
 
     def stored(self, rows: T, columns: T, bands: T) -> tuple[T, ...]:
-        """One value per raster axis, in stored order."""
+        """One value per axis of a plane, in stored order."""
         by_axis = {"H": rows, "W": columns, "B": bands}
-        return tuple(by_axis[axis] for axis in self.axes)
+        return tuple(by_axis[axis] for axis in self.plane_axes)
+
+    def index(self, rows: slice, columns: slice, bands: slice) -> tuple[slice | int, ...]:
+        """What takes that part of the plane from the stored array."""
+        parts, plane = iter(self.stored(rows, columns, bands)), iter(self.plane)
+        return tuple(next(parts) if axis in RASTER_AXES else next(plane) for axis in self.axes)
 
     def as_raster(self, stored: np.ndarray) -> np.ndarray:
-        """An HxWxB view of the stored array, or of a part of it."""
-        view = stored.transpose([self.axes.index(axis) for axis in "HWB" if axis in self.axes])
+        """An HxWxB view of a stored plane, or of a part of it."""
+        axes = self.plane_axes
+        view = stored.transpose([axes.index(axis) for axis in RASTER_AXES if axis in axes])
         return view if view.ndim == 3 else view[:, :, None]
+
+    def plane_of(self, array: np.ndarray) -> np.ndarray:
+        """An HxWxB view of the whole stored array."""
+        return self.as_raster(np.asarray(array)[self.index(slice(None), slice(None), slice(None))])
+
+
+def axis_named(dimension: str | None) -> str | None:
+    return _AXIS_BY_NAME.get(str(dimension).lower())
 
 
 def find_layout(
-    name: str, shape: Sequence[int], dtype: Any, axes: str | None, dimensions: Sequence[str | None] | None = None
+    name: str,
+    shape: Sequence[int],
+    dtype: Any,
+    axes: str | None,
+    known: Sequence[str | None] | None = None,
+    *,
+    bands_last: bool = True,
 ) -> Layout:
-    """Check that the array called `name` is a raster. The caller's `axes` win over its own `dimensions`."""
+    """Check that the array called `name` is a raster. The caller's `axes` win over the letters that are `known`.
+
+    `bands_last` is whether its format has the custom of putting bands last where it says nothing.
+    """
     shape = tuple(shape)
-    if len(shape) not in (2, 3):
-        raise SourceError(f"{name} has shape {shape}, but a raster is HxW or HxWxB. Select or reshape to one.")
+    if len(shape) < 2:
+        raise SourceError(f"{name} has shape {shape}, but a raster is HxW or HxWxB. Reshape it to one.")
     if not all(isinstance(size, int | np.integer) and size > 0 for size in shape):
         raise SourceError(f"{name} has shape {shape}. A raster needs a known size of at least 1 on every axis.")
     if (pixel_dtype := real_dtype(dtype)) is None:
@@ -51,9 +88,10 @@ def find_layout(
     if axes is not None:
         order = _parse_axes(axes, name, shape)
     else:
-        order = _axes_from_dimensions(dimensions or [None] * len(shape), name)
+        order = _complete_axes(known or [None] * len(shape), name, shape, bands_last)
     sizes = dict(zip(order, map(int, shape), strict=True))
-    return Layout(order, (sizes["H"], sizes["W"], sizes.get("B", 1)), pixel_dtype)
+    first_plane = tuple(0 for axis in order if axis not in RASTER_AXES)
+    return Layout(order, (sizes["H"], sizes["W"], sizes.get("B", 1)), pixel_dtype, first_plane)
 
 
 def real_dtype(dtype: Any) -> np.dtype[Any] | None:
@@ -65,30 +103,51 @@ def real_dtype(dtype: Any) -> np.dtype[Any] | None:
     return found.newbyteorder("=") if found.kind in REAL_KINDS else None
 
 
-def spatial_chunks(chunks: Any, axes: str) -> Size | None:
-    """Rows and columns of an array's `.chunks`: a size per axis (Zarr, h5py) or a list of sizes per axis (dask)."""
-    if not isinstance(chunks, tuple | list) or len(chunks) != len(axes):
+def chunk_shape(chunks: Any, ndim: int) -> tuple[int, ...] | None:
+    """From an array's `.chunks`: a size per axis (Zarr, h5py) or a list of sizes per axis (dask)."""
+    if not isinstance(chunks, tuple | list) or len(chunks) != ndim:
         return None
-    return int(np.max(chunks[axes.index("H")])), int(np.max(chunks[axes.index("W")]))
+    return tuple(int(np.max(sizes)) for sizes in chunks)
+
+
+def spatial_chunks(chunks: Any, axes: str) -> Size | None:
+    shape = chunk_shape(chunks, len(axes))
+    return None if shape is None else (shape[axes.index("H")], shape[axes.index("W")])
+
+
+def _is_order(order: str, ndim: int) -> bool:
+    letters = set(order) <= {*RASTER_AXES, *FURTHER_AXES}
+    return letters and len(order) == ndim and order.count("H") == order.count("W") == 1 and order.count("B") <= 1
 
 
 def _parse_axes(axes: object, name: str, shape: tuple[int, ...]) -> str:
-    order = axes.upper().replace("C", "B") if isinstance(axes, str) else ""
-    if sorted(order) != sorted("HWB"[: len(shape)]):
-        choices = "'HW' or 'WH'" if len(shape) == 2 else "H, W and B once each, such as 'BHW' or 'HWB'"
-        raise OptionError(f"axes={axes!r} does not describe {name}, of shape {shape}. Pass {choices}.")
+    order = axes.upper().translate(str.maketrans("CYX", "BHW")) if isinstance(axes, str) else ""
+    if not _is_order(order, len(shape)):
+        raise OptionError(f"axes={axes!r} does not describe {name}, of shape {shape}. {_choices(shape)}")
     return order
 
 
-def _axes_from_dimensions(dimensions: Sequence[str | None], name: str) -> str:
-    """Dimensions whose names say nothing take the axes that are left, in the order H, W, B."""
-    wanted = "HWB"[: len(dimensions)]
-    known = [_AXIS_BY_NAME.get(str(dimension).lower()) for dimension in dimensions]
-    left = (axis for axis in wanted if axis not in known)
-    order = "".join(axis or next(left) for axis in known)
-    if sorted(order) != sorted(wanted):
-        raise SourceError(
-            f"The dimensions {tuple(dimensions)} of {name} do not say which are rows and columns. "
-            f"Pass their order, such as axes={wanted!r}."
-        )
-    return order
+def _complete_axes(known: Sequence[str | None], name: str, shape: tuple[int, ...], bands_last: bool) -> str:
+    """Axes of which nothing is known take those that are left, in the order H, W, B."""
+    left = [axis for axis in RASTER_AXES if axis not in known]
+    unknown = known.count(None)
+    if not left:
+        left = ["F"] * unknown
+    # Where nothing tells bands from rows, only a last axis that is the shortest is taken for bands.
+    sizes = [size for size, axis in zip(shape, known, strict=True) if axis is None]
+    is_open = unknown == len(left) == 3 and not bands_last and 1 < sizes[2] >= min(sizes[:2])
+    if unknown <= len(left) and not is_open:
+        spare = iter(left)
+        if _is_order(order := "".join(axis or next(spare) for axis in known), len(shape)):
+            return order
+    raise SourceError(
+        f"{name} has shape {shape}, and does not say which axes are rows, columns and bands. {_choices(shape)}"
+    )
+
+
+def _choices(shape: tuple[int, ...]) -> str:
+    if len(shape) == 2:
+        return "Pass axes='HW' or axes='WH'."
+    further = ("TZ" + "F" * len(shape))[: len(shape) - 3]
+    orders = ", ".join(f"axes={further + order!r}" for order in ("HWB", "BHW", "HBW"))
+    return f"Pass their stored order, such as {orders}; T, Z and F are further axes, which are looped over."

@@ -2,73 +2,164 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 
-from tiler.errors import SourceError
-from tiler.io.array_source import ArraySource, MappedSource, SliceableSource
-from tiler.io.layout import find_layout
+from tiler import arguments
+from tiler.errors import OptionError, SourceError
+from tiler.io.array_source import has_masked_values
+from tiler.io.band_stack import open_bands
+from tiler.io.envi_source import header_beside, open_envi, open_envi_header
+from tiler.io.gdal_source import DRIVERS, open_gdal, open_geotiff_url
+from tiler.io.hdf5_source import is_hdf5, open_hdf5, open_hdf5_node
 from tiler.io.mapped import FileMapping
-from tiler.io.npy_source import open_npy
-from tiler.io.raster import OpenOptions, Raster
-from tiler.io.zarr_source import is_zarr, is_zarr_folder, open_zarr, open_zarr_path
+from tiler.io.matlab_source import open_matlab
+from tiler.io.netcdf_source import open_netcdf
+from tiler.io.npy_source import open_npy, open_npz
+from tiler.io.open_options import OpenOptions
+from tiler.io.raster import Raster
+from tiler.io.urls import without_secrets
+from tiler.io.variables import open_plain
+from tiler.io.xarray_source import is_xarray, open_xarray
+from tiler.io.zarr_source import is_zarr, is_zarr_folder, open_zarr, open_zarr_path, open_zarr_url
 
-OPENERS: dict[str, Callable[[Path, OpenOptions], Raster]] = {".npy": open_npy, ".zarr": open_zarr_path}
+Opener = Callable[[Path, OpenOptions], Raster]
+
+OPENERS: dict[str, Opener] = {
+    ".npy": open_npy,
+    ".npz": open_npz,
+    ".zarr": open_zarr_path,
+    ".hdr": open_envi_header,
+    **dict.fromkeys(DRIVERS, open_gdal),
+    **dict.fromkeys((".nc", ".nc4", ".cdf"), open_netcdf),
+    **dict.fromkeys((".h5", ".hdf5", ".he5"), open_hdf5),
+    ".mat": open_matlab,
+}
 
 
-def open_raster(source: Any, *, axes: str | None = None, variable: str | None = None) -> Raster:
-    """Open an array, anything sliceable with `.shape` and `.dtype`, or a path, without reading pixels.
+def open_raster(
+    source: Any,
+    *,
+    axes: str | None = None,
+    variable: str | None = None,
+    level: int | None = None,
+    nodata: Any = None,
+    scale: Any = None,
+    offset: Any = None,
+) -> Raster:
+    """Open a path, a URL, a list of band files, or anything sliceable with `.shape` and `.dtype`. No pixel is read.
 
     >>> tiler.open("cube.npy", axes="BHW").shape
     (145, 145, 200)
+    >>> tiler.open(["B04.jp2", "B08.jp2"], nodata=0, scale=1e-4, offset=-0.1).dtype
+    dtype('float32')
 
-    `axes` is the stored order of rows (H), columns (W) and bands (B or C). It defaults to what the data's dimension
-    names say, and else to HWB. `variable` names an array in a Zarr group.
+    `axes` is the stored order of rows (H), columns (W), bands (B) and further axes (T, Z, F), where the data does not
+    say it. `variable` names an array in a container, and `level` a level of an OME-Zarr pyramid. `nodata` is the stored
+    value that means missing; with `scale` or `offset`, values are `stored * scale + offset`. Each of these three is a
+    number or one for each band, and replaces what the file declares.
     """
-    options = OpenOptions(axes, variable)
-    if isinstance(source, Raster):
-        if options == OpenOptions():
-            return source
-        source = source if source.origin is None else source.origin
-    if isinstance(source, str | os.PathLike):
-        return _open_path(os.fsdecode(source), options)
+    given = {"axes": axes, "variable": variable, "level": level, "nodata": nodata, "scale": scale, "offset": offset}
+    given = {name: value for name, value in given.items() if value is not None}
+    if isinstance(source, Raster) and not given:
+        return source
+    if isinstance(source, Raster) and source.reopen:
+        return source.reopen(**given)
+    if not isinstance(variable, str | None):
+        raise OptionError(f"variable={variable!r} cannot be used. Pass the name of an array, as text.")
+    level = None if level is None else arguments.whole_number("level", level, 0)
+    if isinstance(source, list | tuple) and source and all(isinstance(item, str | os.PathLike) for item in source):
+        source = _BandFiles(map(_location, source))
+    elif isinstance(source, str | os.PathLike):
+        source = _location(source)
+    raster = _open(source, OpenOptions(axes, variable, level, nodata, scale, offset))
+    if level and not (raster.georeferencing and raster.georeferencing.is_ome):
+        raise OptionError(f"level={level} chooses within an OME-Zarr pyramid, which this input is not. Omit it.")
+    return replace(
+        raster,
+        origin=source if raster.origin is None else raster.origin,
+        reopen=lambda **changed: open_raster(source, **given | changed),
+    )
+
+
+class _BandFiles(tuple[Path | str, ...]):
+    """Told apart from a list of numbers, which is no raster."""
+
+
+def _location(given: str | os.PathLike[str]) -> Path | str:
+    """An absolute path, or else a URL."""
+    text = os.fsdecode(given)
+    if text.startswith("file://"):
+        return Path(unquote(urlsplit(text).path))
+    return text if "://" in text else Path(text).expanduser().absolute()
+
+
+def _open(source: Any, options: OpenOptions) -> Raster:
+    if isinstance(source, Path):
+        return _open_path(source, options)
+    if isinstance(source, str):
+        return _open_url(source, options)
+    if isinstance(source, _BandFiles):
+        return open_bands(source, options, _open)
+    if is_xarray(source):
+        return open_xarray(source, options)
+    if is_hdf5(source):
+        return open_hdf5_node(source, options)
     if is_zarr(source):
         return open_zarr(source, options)
     if not all(hasattr(source, attribute) for attribute in ("shape", "dtype", "__getitem__")):
         raise SourceError(
             f"Cannot read pixels from a {type(source).__name__}. "
-            "Pass a path, an array, or an object with .shape, .dtype and slicing."
+            "Pass a path, a list of band files, an array, or an object with .shape, .dtype and slicing."
         )
     return _open_array(source, options)
 
 
-def _open_path(location: str, options: OpenOptions) -> Raster:
-    if "://" in location:
-        raise SourceError(f"{location} is a URL, and only local paths are read. Pass the open zarr array, or a copy.")
-    path = Path(location).expanduser().absolute()
+def _open_path(path: Path, options: OpenOptions) -> Raster:
     try:
         path.stat()
-        opener = open_zarr_path if is_zarr_folder(path) else OPENERS.get(path.suffix.lower())
-        if opener is None:
-            raise SourceError(f"{path} is in no format that tiler reads. Pass {' or '.join(OPENERS)}, or an array.")
-        return opener(path, options)
+        return _opener_for(path)(path, options)
     except OSError as error:
-        raise SourceError(f"Cannot open {path}: {error.strerror}. Check the path and its permissions.") from error
+        raise SourceError(
+            f"Cannot open {error.filename or path}: {error.strerror}. Check the path and its permissions."
+        ) from error
+
+
+def _open_url(url: str, options: OpenOptions) -> Raster:
+    parts = urlsplit(url)
+    suffix = Path(parts.path).suffix.lower()
+    if DRIVERS.get(suffix) == "GTiff" and parts.scheme in ("http", "https"):
+        return open_geotiff_url(url, without_secrets(url), options)
+    if suffix in OPENERS and suffix != ".zarr":
+        raise SourceError(
+            f"{without_secrets(url)} is a URL, and only Zarr, or GeoTIFF over HTTP, is read from one. Pass a copy."
+        )
+    return open_zarr_url(url, options)
+
+
+def _opener_for(path: Path) -> Opener:
+    if is_zarr_folder(path):
+        return open_zarr_path
+    if opener := OPENERS.get(path.suffix.lower()):
+        return opener
+    if path.is_file() and header_beside(path):
+        return open_envi
+    raise SourceError(
+        f"{path} is in no format that tiler reads. Pass a file that ends in one of {' '.join(OPENERS)}, "
+        "an ENVI file with its .hdr beside it, or an array."
+    )
 
 
 def _open_array(array: Any, options: OpenOptions) -> Raster:
     name = f"the {type(array).__name__}"
     options.refuse_variable(name)
-    dimensions = getattr(array, "dims", None)  # xarray's
-    layout = find_layout(
-        name, array.shape, array.dtype, options.axes, dimensions if isinstance(dimensions, tuple) else None
-    )
-    if not isinstance(array, np.ndarray):
-        return Raster(SliceableSource(array, layout, name), origin=array)
-    if np.any(getattr(array, "mask", False)):  # not np.ma.is_masked: importing np.ma takes milliseconds
-        raise SourceError("The array has masked values, which would be read as data. Pass array.filled(value).")
-    if mapping := FileMapping.behind(array):
-        return Raster(MappedSource(array, layout, mapping), origin=array, path=mapping.path)
-    return Raster(ArraySource(array, layout), origin=array)
+    if isinstance(array, np.ndarray) and has_masked_values(array):
+        raise SourceError(
+            "The array has masked values, which would be read as data. Pass array.filled(value) and nodata=value."
+        )
+    mapping = FileMapping.behind(array)
+    return open_plain(name, array, options, path=mapping.path if mapping else None)

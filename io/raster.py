@@ -7,33 +7,19 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby, product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tiler.errors import OptionError
 from tiler.geometry import Box, Span
-from tiler.io.protocols import Source
-
-if TYPE_CHECKING:
-    from tiler.io.georeferencing import Georeferencing
-    from tiler.io.protocols import FurtherAxis
+from tiler.io.georeferencing import Georeferencing
+from tiler.io.protocols import FurtherAxis, Source
+from tiler.io.spool import Spool
 
 
 class RasterIndexError(OptionError, IndexError):
     """An index is out of range, or is not one of NumPy's basic kinds."""
-
-
-@dataclass(frozen=True)
-class OpenOptions:
-    """What the caller says about the data. Every format's opener receives it."""
-
-    axes: str | None = None
-    variable: str | None = None
-
-    def refuse_variable(self, name: str) -> None:
-        if self.variable is not None:
-            raise OptionError(f"variable={self.variable!r} chooses within a group, but {name} is one array. Omit it.")
 
 
 @dataclass(eq=False, repr=False)
@@ -57,8 +43,10 @@ class Raster:
     notes: tuple[str, ...] = ()  # for the plan
     resident_bytes: int = 0  # held from the first read on, whatever is read
     bytes_per_reader: int = 0  # what each reading thread adds
+    spools: tuple[Spool, ...] = ()  # the decoded copies of what only decodes forwards
     further_axes: tuple[FurtherAxis, ...] = ()
     plane_source: Callable[[tuple[int, ...]], Source] | None = None  # from an index on each further axis
+    plane_validity: Callable[[tuple[int, ...]], Source] | None = None
     is_data_array: bool = False
     reopen: Callable[..., Raster] | None = None  # takes the options of `tiler.open` that are to change
 
@@ -78,6 +66,16 @@ class Raster:
     def dtype(self) -> np.dtype[Any]:
         return self.source.dtype
 
+    @property
+    def scratch_bytes(self) -> int:
+        """The disk that reading all of it takes."""
+        return sum(spool.nbytes for spool in self.spools)
+
+    def use_scratch(self, folder: Path | None) -> None:
+        """Where those bytes go, if it is told before the first read. None is the system's temporary folder."""
+        for spool in self.spools:
+            spool.folder = folder
+
     def plane(self, index: tuple[int, ...]) -> Raster:
         """The HxWxB raster at one index on each further axis."""
         if not isinstance(index, tuple) or len(index) != len(self.further_axes):
@@ -90,7 +88,9 @@ class Raster:
         return replace(
             self,
             source=self.plane_source(at),
+            validity=self.plane_validity(at) if self.plane_validity else self.validity,
             further_axes=(),
+            plane_validity=None,
             plane_source=None,
             reopen=reopen and (lambda **options: reopen(**options).plane(at)),
         )

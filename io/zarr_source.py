@@ -1,6 +1,10 @@
-"""Opening Zarr arrays and groups, of format 2 or 3."""
+"""Opening Zarr arrays and groups, of format 2 or 3, on disk or at a URL."""
 
+import base64
+import math
+import struct
 import sys
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -8,10 +12,14 @@ from typing import Any
 import numpy as np
 
 from tiler.errors import SourceError
-from tiler.geometry import Span
-from tiler.io.array_source import SliceableSource
+from tiler.extras import import_extra
+from tiler.io.labelled import choose_variable, intact, open_labelled
 from tiler.io.layout import find_layout
-from tiler.io.raster import OpenOptions, Raster
+from tiler.io.ome_source import Multiscale
+from tiler.io.open_options import OpenOptions
+from tiler.io.raster import Raster
+from tiler.io.urls import without_secrets
+from tiler.io.variables import Variable
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
@@ -37,64 +45,139 @@ def open_zarr_path(path: Path, options: OpenOptions) -> Raster:
 
     if not is_zarr_folder(path):
         raise SourceError(f"{path} is not a Zarr store. Pass the folder that holds {' or '.join(METADATA_FILES)}.")
-    try:
+    with intact(str(path)):
         node = zarr.open(path, mode="r")
-    except Exception as error:  # bad metadata surfaces as almost any built-in error
-        raise SourceError(f"Cannot open {path} as Zarr: {error!r}. Repair its metadata, or write it again.") from error
+        if isinstance(node, zarr.Array) and is_zarr_folder(path.parent):  # the group holds its coordinates
+            node = zarr.open_array(path.parent, path=path.name, mode="r", zarr_format=node.metadata.zarr_format)
     return open_zarr(node, options)
 
 
-def open_zarr(node: Any, options: OpenOptions) -> Raster:
+def open_zarr_url(url: str, options: OpenOptions) -> Raster:
     import zarr
 
-    if isinstance(node, zarr.Group):
-        array = _choose_array(node, options.variable)
-    else:
-        options.refuse_variable(_name(node))
-        array = node
-    dimensions = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    layout = find_layout(_name(array), array.shape, array.dtype, options.axes, dimensions)
-    return Raster(ZarrSource(array, layout, _name(array)), origin=array, path=local_folder(array))
+    fsspec = import_extra("fsspec", "remote")
+    root, separator, inner = url.partition(".zarr/")  # from its root, so that an array's group can be reached
+    with intact(without_secrets(url)):
+        try:
+            fsspec.get_filesystem_class(url.partition("://")[0])
+        except ImportError as error:
+            raise SourceError(f"Cannot open {without_secrets(url)}: {error}. Install that with pip.") from error
+        node = zarr.open(root + separator.rstrip("/"), path=inner, mode="r")
+    return open_zarr(node, options, without_secrets(url))
 
 
-class ZarrSource(SliceableSource):
-    """Its blocks are chunks, also inside shards, since zarr decodes only the chunks that a slice touches."""
-
-    def _fetch(self, index: tuple[slice, ...]) -> np.ndarray:
-        if self._array.shards and (folder := local_folder(self._array)):
-            self._refuse_empty_shards(folder, index)
-        return super()._fetch(index)
-
-    def _refuse_empty_shards(self, folder: Path, index: tuple[slice, ...]) -> None:
-        """A crash can leave a shard of no bytes, which zarr reads as fill values."""
-        touched = (
-            [part.start // size for part in Span(axis.start, axis.stop).cut(size)]
-            for axis, size in zip(index, self._array.shards, strict=True)
-        )
-        for position in product(*touched):
-            shard = folder / self._array.metadata.encode_chunk_key(position)
-            if shard.is_file() and not shard.stat().st_size:
-                raise EOFError(f"the shard {shard} is empty")
-
-
-def _name(node: Any) -> str:
-    return str(local_folder(node) or node.store_path)
-
-
-def _choose_array(group: Any, variable: str | None) -> Any:
+def open_zarr(node: Any, options: OpenOptions, name: str | None = None) -> Raster:
     import zarr
 
+    name = name or str(local_folder(node) or node.store_path)
+    with intact(name):
+        if isinstance(node, zarr.Array):
+            options.refuse_variable(name)
+            return _open_array(name, node, _parent(node), options)
+        if options.variable is None and Multiscale.all_of(node):
+            return _open_image(name, node, options)
+        path = _choose(name, node, options)
+        chosen, name = node[path], f"{name}/{path}"
+        if isinstance(chosen, zarr.Group):
+            return _open_image(name, chosen, options)
+        folder = path.rpartition("/")[0]
+        return _open_array(name, chosen, node[folder] if folder else node, options)
+
+
+class _CheckedArray:
+    """A crash can leave a shard of no bytes, which zarr reads as fill values."""
+
+    def __init__(self, array: Any) -> None:
+        self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
+        self._array, self._folder = array, local_folder(array) if array.shards else None
+
+    def __getitem__(self, index: tuple[slice | int, ...]) -> np.ndarray:
+        if self._folder:
+            touched = map(_shards_along, index, self.shape, self._array.shards)
+            for position in product(*touched):
+                shard = self._folder / self._array.metadata.encode_chunk_key(position)
+                if shard.is_file() and not shard.stat().st_size:
+                    raise EOFError(f"the shard {shard} is empty")
+        return self._array[index]
+
+
+def _shards_along(item: slice | int, size: int, shard: int) -> range:
+    start, stop = item.indices(size)[:2] if isinstance(item, slice) else (item, item + 1)
+    return range(start // shard, -(-stop // shard))
+
+
+def _variable(array: Any) -> Variable:
+    attributes = dict(array.attrs)
+    listed = attributes.pop("_ARRAY_DIMENSIONS", None)
+    dimensions = getattr(array.metadata, "dimension_names", None) or listed or attributes.get("spatial:dimensions")
+    fill = array.fill_value
+    if isinstance(text := attributes.get("_FillValue"), str) and text.endswith("="):  # xarray's floats, in Zarr 3
+        (attributes["_FillValue"],) = struct.unpack("<d", base64.b64decode(text))
+    # xarray and GDAL keep nodata in Zarr 2's fill value, but 0 is also what zarr puts there unasked.
+    is_number = isinstance(fill, int | float | np.integer | np.floating)
+    if is_number and (math.isnan(fill) or (fill and listed and array.metadata.zarr_format == 2)):
+        attributes.setdefault("_FillValue", fill)
+    names = tuple(dimensions) if dimensions and len(dimensions) == array.ndim else ()
+    return Variable(_CheckedArray(array), names, attributes)
+
+
+def _parent(array: Any) -> Any:
+    import zarr
+
+    if not array.path:
+        return None
     try:
-        if variable is not None and isinstance(chosen := group.get(variable), zarr.Array):
-            return chosen
-        members = sorted(group.members(max_depth=None), key=lambda member: member[0])
-    except Exception as error:
-        raise SourceError(f"Cannot look into {_name(group)}: {error!r}. Check variable= and its metadata.") from error
-    rasters = {name: node for name, node in members if isinstance(node, zarr.Array) and node.ndim >= 2}
-    if not rasters:
-        raise SourceError(f"{_name(group)} holds no array of two or more dimensions. Pass a store that does.")
-    if variable is None and len(rasters) == 1:
-        return next(iter(rasters.values()))
-    problem = "holds several rasters" if variable is None else f"has no array {variable!r}"
-    choices = ", ".join(f"{name!r} {node.shape}" for name, node in rasters.items())
-    raise SourceError(f"{_name(group)} {problem}. Pass variable= with one of: {choices}.")
+        path = array.path.rpartition("/")[0]
+        return zarr.open_group(array.store, path=path, mode="r", zarr_format=array.metadata.zarr_format)
+    except FileNotFoundError:
+        return None
+
+
+def _choose(name: str, group: Any, options: OpenOptions) -> str:
+    import zarr
+
+    if path := (options.variable or "").strip("/"):  # without listing, which many servers cannot do
+        chosen = group.get(path)
+        if isinstance(chosen, zarr.Array) or (chosen is not None and Multiscale.all_of(chosen)):
+            return path
+    members = dict(group.members(max_depth=None))
+    images = {path: "(OME-Zarr)" for path in sorted(members) if Multiscale.all_of(members[path])}
+    levels = tuple(f"{image}/" for image in images)
+    arrays = {
+        path: _variable(node)
+        for path, node in members.items()
+        if isinstance(node, zarr.Array) and not path.startswith(levels)
+    }
+    if not members and local_folder(group) is None:
+        raise SourceError(f"{name} lists no arrays. If its server cannot list folders, name one with variable=.")
+    return choose_variable(name, arrays, options, images)
+
+
+def _open_image(name: str, group: Any, options: OpenOptions) -> Raster:
+    """The first multiscale image is the default, as the OME-Zarr specification has it."""
+    path = Multiscale.all_of(group)[0].path_of(name, options.level or 0)
+    return _open_array(f"{name}/{path}", group[path], group, replace(options, level=None), path)
+
+
+def _open_array(name: str, array: Any, group: Any, options: OpenOptions, path: str | None = None) -> Raster:
+    import zarr
+
+    folders = [local_folder(array)]
+
+    def find(key: str) -> Variable | None:
+        node = None if group is None else group.get(key)
+        if not isinstance(node, zarr.Array):
+            return None
+        folders.append(local_folder(node))
+        return _variable(node)
+
+    path, variable = path or array.basename, _variable(array)
+    image = next((image for image in Multiscale.all_of(group) if path in image.paths), None)
+    if image and options.level is not None:
+        raise SourceError(f"{name} is one level already. Omit level=, or pass the image's folder.")
+    if image:
+        variable = replace(variable, dimensions=image.dimensions)
+        options = replace(options, axes=options.axes or image.letters)
+    raster = open_labelled(name, variable, find, options, origin=array, path=folders[0])
+    raster = replace(raster, files=tuple(dict.fromkeys(filter(None, folders))))
+    return image.placed(raster, path, find_layout(name, array.shape, array.dtype, options.axes)) if image else raster

@@ -111,7 +111,7 @@ def test_a_cast_goes_through_scratch_in_steps(path, monkeypatch):
     assert_array_equal(open_raster(path)[:], PIXELS)
 
 
-@pytest.mark.parametrize(("order", "axes"), [("F", "HWB"), ("C", "BHW"), ("C", "HBW")])
+@pytest.mark.parametrize(("order", "axes"), [("F", "HWB"), ("C", "BWH")])
 def test_layouts_with_short_runs_ask_to_be_read_in_blocks(path, order, axes):
     np.save(path, np.asarray(PIXELS, order=order))
     assert min(open_raster(path, axes=axes).source.blocks) >= 16

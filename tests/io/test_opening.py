@@ -59,7 +59,8 @@ def test_chunks_become_blocks(chunks, blocks):
     ("dims", "shape"),
     [
         (("band", "y", "x"), (11, 4, 9)),
-        (("time", "Lon", "Lat"), (4, 11, 9)),
+        (("time", "Lon", "Lat"), (9, 4, 11, 1)),
+        (("feature", "y", "x"), (11, 4, 9)),
         (("channel", "i", "j"), (11, 4, 9)),
         (("dim_0", "dim_1", "dim_2"), (9, 11, 4)),
     ],
@@ -75,7 +76,7 @@ def test_dimension_names_give_the_axes(dims, shape):
     ("source", "message"),
     [
         (np.zeros(5), "HxW or HxWxB"),
-        (np.zeros((1, 3, 4, 5)), "HxW or HxWxB"),
+        (np.zeros((1, 3, 4, 5)), "axes='TBHW'"),
         (np.zeros((0, 3)), "at least 1"),
         (np.zeros((2, 2), complex), "complex128"),
         (np.zeros((2, 2), object), "object"),
@@ -83,8 +84,8 @@ def test_dimension_names_give_the_axes(dims, shape):
         ([[1, 2]], "from a list"),
         (None, "NoneType"),
         ("missing.npy", "No such file"),
-        ("scheme://bucket/a.zarr", "URL"),
-        (__file__, ".npy or .zarr"),
+        ("scheme://bucket/a.nc", "URL"),
+        (__file__, "one of .npy .npz .zarr"),
     ],
 )
 def test_what_is_no_raster_is_refused(source, message):
@@ -92,7 +93,18 @@ def test_what_is_no_raster_is_refused(source, message):
         open_raster(source)
 
 
-@pytest.mark.parametrize("options", [{"axes": "HW"}, {"axes": "HHB"}, {"axes": (2, 0, 1)}, {"variable": "a"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"axes": "HW"},
+        {"axes": "HHB"},
+        {"axes": (2, 0, 1)},
+        {"variable": "a"},
+        {"variable": 1},
+        {"level": 1},
+        {"level": -1},
+    ],
+)
 def test_bad_options(options):
     with pytest.raises(OptionError, match=next(iter(options))):
         open_raster(PIXELS, **options)
@@ -109,6 +121,40 @@ def test_a_sliceable_that_misbehaves_is_named():
         raster[2:4]
 
 
-def test_zarr_is_imported_on_first_use():
-    code = "import sys, tiler.io.opening, tiler.io.sinks, tiler.io.blocks; sys.exit('zarr' in sys.modules)"
+@pytest.mark.parametrize("wrap", [np.asarray, Lazy])
+@settings(quick, max_examples=60)
+@given(key=basic_indices((2, 5, 3, 6, 4), allow_newaxis=True))
+def test_further_axes_come_in_front(wrap, key):
+    stored = ramp(2, 4, 3, 5, 6)
+    raster, expected = open_raster(wrap(stored), axes="TCYZX"), stored.transpose(0, 3, 2, 4, 1)
+    assert [(axis.name, axis.size) for axis in raster.further_axes] == [("time", 2), ("z", 5)]
+    assert_array_equal(raster[key], expected[key], strict=True)
+    assert_array_equal(open_raster(raster.plane((1, -1)), scale=2)[:], 2 * expected[1, -1])
+
+
+@pytest.mark.parametrize("index", [(), (2,), (0, 0), 0, (slice(1),)])
+def test_a_plane_that_is_not_there(index):
+    with pytest.raises(IndexError):
+        open_raster(ramp(2, 4, 3), axes="THW").plane(index)
+
+
+def test_masked_slices_are_not_read_as_data():
+    with pytest.raises(SourceError, match="masked values"):
+        open_raster(Lazy(np.ma.masked_equal(PIXELS, 3)))[:]
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"),
+    [("a.tif", "rasterio", "geo"), ("a.h5", "h5py", "hdf5"), ("a.mat", "scipy.io.matlab", "matlab")],
+)
+def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, name, module, extra):
+    (tmp_path / name).touch()
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(TilerError, match=rf'pip install "\.\[{extra}\]"'):
+        open_raster(tmp_path / name)
+
+
+def test_libraries_are_imported_on_first_use():
+    libraries = {"zarr", "rasterio", "h5py", "scipy", "xarray", "fsspec", "pyproj"}
+    code = f"import sys, tiler.io.opening, tiler.io.sinks; sys.exit(bool({libraries} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

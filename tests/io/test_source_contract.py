@@ -1,14 +1,18 @@
-"""What every source does. Each is seeded by NumPy or zarr, never by a sink of ours."""
+"""What every source does. Each is seeded by its format's own library, never by a sink of ours."""
 
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.array
+import h5py
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from tests.io import writers
 from tests.io.helpers import Lazy, boxes, cut, mapped, quick, ramp, read
 from tiler.geometry import Box
 from tiler.io.blocks import BlockCache
@@ -35,7 +39,57 @@ def npy_without_preadv(folder):
         return npy(folder, PIXELS)
 
 
+def written(write, name, pixels=PIXELS, opening=None, **options):
+    return lambda folder: open_raster(write(folder / name, pixels, **options), **opening or {})
+
+
+def band_files(folder):
+    kinds = [{"tiled": True, "blockxsize": 32, "blockysize": 16}, {"blockysize": 3}] * 2
+    files = [writers.gdal(folder / f"{at}.tif", PIXELS[:, :, at : at + 1], **kind) for at, kind in enumerate(kinds)]
+    return open_raster([*files, writers.envi(folder / "4.img", PIXELS[:, :, 4:])])
+
+
+def hdf5_dataset(folder):
+    return open_raster(h5py.File(writers.hdf5(folder / "a.h5", PIXELS, chunks=(8, 64, 2)))["cube"])
+
+
+def second_plane(open_series):
+    return lambda folder: open_series(folder, np.stack([-BHW, BHW])).plane((1,))
+
+
+WHOLE_NUMBERS = PIXELS.astype("uint16")
+TILES = {"tiled": True, "blockxsize": 64, "blockysize": 16}
+
 SOURCES = {
+    "GeoTIFF striped": written(writers.gdal, "a.tif", blockysize=3, compress="deflate"),
+    "GeoTIFF tiled": written(writers.gdal, "a.tif", **TILES, compress="zstd"),
+    "GeoTIFF by band": written(writers.gdal, "a.TIFF", **TILES, interleave="band", endianness="big"),
+    "GeoTIFF scaled": written(writers.gdal, "a.tif", WHOLE_NUMBERS + 8, {"offset": [-8] * 5}, **TILES),
+    "COG": written(writers.gdal, "a.tif", driver="COG", blocksize=128),
+    "JPEG 2000": written(writers.lossless_jpeg_2000, "a.jp2", WHOLE_NUMBERS, {"scale": 1}),
+    "PNG": written(writers.gdal, "a.png", WHOLE_NUMBERS[:, :, :4], {"scale": 1}),
+    "JPEG": written(writers.gdal, "a.jpg", (WHOLE_NUMBERS[:, :, :3] % 251).astype("uint8"), {"scale": 1}),
+    "ENVI BSQ": written(writers.envi, "a.img", interleave="bsq"),
+    "ENVI BIL": written(writers.envi, "a.img", interleave="bil", order=">", offset=3),
+    "ENVI BIP": written(writers.envi, "a", interleave="bip"),
+    "ENVI gzip": written(writers.envi, "a.dat", interleave="bil", offset=7, compress=True),
+    "npz": written(writers.npz, "a.npz"),
+    "npz compressed": written(writers.npz, "a.npz", np.asfortranarray(PIXELS), compress=True),
+    "HDF5 contiguous": written(writers.hdf5, "a.h5", PIXELS.astype(">f4"), userblock_size=512),
+    "HDF5 chunked": written(writers.hdf5, "a.h5", chunks=(16, 64, 2), compression="gzip"),
+    "h5py dataset": hdf5_dataset,
+    "NetCDF 4": written(writers.netcdf, "a.nc", zlib=True, chunksizes=(2, 16, 64)),
+    "NetCDF classic": written(writers.netcdf, "a.nc", kind="NETCDF3_CLASSIC"),
+    "NetCDF records": written(writers.netcdf, "a.nc", kind="NETCDF3_64BIT_OFFSET", unlimited=True),
+    "MATLAB 7": written(writers.matlab, "a.mat"),
+    "MATLAB 7.3": written(writers.matlab_hdf5, "a.mat"),
+    "MATLAB 7.3 chunked": written(writers.matlab_hdf5, "a.mat", chunks=(5, 64, 16)),
+    "OME-Zarr": written(writers.ome_zarr, "a.ome.zarr", BHW),
+    "DataArray": lambda folder: open_raster(xr.DataArray(BHW, dims=("band", "y", "x"))),
+    "dask": lambda folder: open_raster(dask.array.from_array(PIXELS, chunks=(20, 128, 5))),
+    "band files": band_files,
+    "plane of an npy": second_plane(lambda folder, series: npy(folder, series, axes="TBHW")),
+    "plane of a zarr": second_plane(lambda folder, series: zarr_store(folder, series, dimension_names=list("tcyx"))),
     "ndarray": lambda folder: open_raster(PIXELS),
     "ndarray BHW": lambda folder: open_raster(BHW, axes="chw"),
     "ndarray big-endian": lambda folder: open_raster(PIXELS.astype(">f4")),
@@ -75,20 +129,31 @@ def raster(request, tmp_path_factory):
     return SOURCES[request.param](tmp_path_factory.mktemp("source"))
 
 
-def test_whole_raster(raster):
-    assert (raster.shape, raster.ndim, raster.dtype) == (PIXELS.shape, 3, np.float32)
-    assert_array_equal(np.asarray(raster), PIXELS, strict=True)
+@pytest.fixture(scope="module")
+def pixels(raster):
+    """PNG holds at most four bands, and JPEG loses detail."""
+    suffix = raster.path.suffix if raster.path else ""
+    if suffix == ".jpg":
+        return writers.read_with_rasterio(raster.path).astype("float32")
+    return PIXELS[:, :, :4] if suffix == ".png" else PIXELS
+
+
+def test_whole_raster(raster, pixels):
+    assert (raster.shape, raster.ndim, raster.dtype) == (pixels.shape, 3, np.float32)
+    assert_array_equal(np.asarray(raster), pixels, strict=True)
+    assert all(file.is_absolute() and file.exists() for file in raster.files)
 
 
 @pytest.mark.parametrize("buffer", BUFFERS)
-@quick
+@settings(quick, max_examples=8)
 @given(
     window=boxes(PIXELS.shape),
     bands=st.none() | st.lists(st.integers(0, 4), min_size=1, max_size=5),
     dtype=st.sampled_from(["float32", "float64", "int32"]),
 )
-def test_read_fills_its_buffer_and_nothing_else(raster, buffer, window, bands, dtype):
-    expected = PIXELS[window.slices][:, :, bands or slice(None)]
+def test_read_fills_its_buffer_and_nothing_else(raster, pixels, buffer, window, bands, dtype):
+    bands = bands and [band % pixels.shape[2] for band in bands]
+    expected = pixels[window.slices][:, :, bands or slice(None)]
     backing = np.full((40, 240, 6), -1, dtype)
     out = BUFFERS[buffer](backing, *expected.shape)
     raster.source.read(window, out, bands)
@@ -96,8 +161,8 @@ def test_read_fills_its_buffer_and_nothing_else(raster, buffer, window, bands, d
     assert np.count_nonzero(backing != -1) == out.size
 
 
-def test_threads_read_at_once(raster):
+def test_threads_read_at_once(raster, pixels):
     windows = cut(Box.of(PIXELS.shape), (10, 50))
     with ThreadPoolExecutor(4) as pool:
-        for window, pixels in zip(windows, pool.map(lambda w: read(raster.source, w), windows), strict=True):
-            assert_array_equal(pixels, PIXELS[window.slices])
+        for window, found in zip(windows, pool.map(lambda w: read(raster.source, w), windows), strict=True):
+            assert_array_equal(found, pixels[window.slices])

@@ -1,0 +1,59 @@
+"""Opening an xarray.DataArray, or one in a Dataset. Its values are taken as it holds them."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+from tiler.io.cf_values import MISSING, PACKING
+from tiler.io.labelled import choose_variable, open_labelled
+from tiler.io.open_options import OpenOptions
+from tiler.io.raster import Raster
+from tiler.io.variables import Variable
+
+
+def is_xarray(node: object) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(node, xarray.DataArray | xarray.Dataset)
+
+
+def open_xarray(node: Any, options: OpenOptions) -> Raster:
+    if isinstance(node, sys.modules["xarray"].Dataset):
+        arrays = {str(key): each for key, each in node.data_vars.items()}
+        node = arrays[choose_variable("The Dataset", {key: _variable(each) for key, each in arrays.items()}, options)]
+    else:
+        options.refuse_variable("the DataArray")
+    encoding, coordinates = node.encoding, {str(key): _variable(each) for key, each in node.coords.items()}
+    attributes = {"grid_mapping": encoding.get("grid_mapping"), **node.attrs, "coordinates": list(coordinates)}
+    if node.dtype.kind == "f" and any(encoding.get(key) is not None for key in MISSING):  # xarray has masked it
+        attributes.setdefault("_FillValue", math.nan)
+    is_unpacked = any(encoding.get(key, neutral) != neutral for key, neutral in zip(PACKING, (1, 0), strict=True))
+    path = Path(str(encoding.get("source", ""))).absolute()
+    return open_labelled(
+        "the DataArray" if node.name is None else f"the DataArray {node.name!r}",
+        Variable(_Values(node), tuple(map(str, node.dims)), attributes),
+        coordinates.get,
+        options,
+        bands_last=True,
+        origin=node,
+        path=path if path.is_file() else None,
+        is_data_array=True,
+        notes=("xarray has applied the scale and offset that the file declares.",) * is_unpacked,
+    )
+
+
+class _Values:
+    """Slices skip the coordinates, which a DataArray would slice too."""
+
+    def __init__(self, array: Any) -> None:
+        self._variable, self.shape, self.dtype = array.variable, array.shape, array.dtype
+        in_file = array.encoding.get("preferred_chunks") or {}
+        is_chunked = bool(in_file) and set(array.dims) <= set(in_file)
+        self.chunks = array.chunks or (tuple(in_file[name] for name in array.dims) if is_chunked else None)
+
+    def __getitem__(self, index: tuple[slice | int, ...]) -> Any:
+        return self._variable[index].values
+
+
+def _variable(array: Any) -> Variable:
+    return Variable(_Values(array), tuple(map(str, array.dims)), array.attrs)
