@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiler.geometry import Box, Size, Span, round_up
-from tiler.io.protocols import OutputSpec, Sink
+from tiler.io.protocols import OutputSpec, Plane, Sink
 
+CHUNK_BYTES = 1 << 20
+CHUNK_SIDES = (512, 256, 128, 64, 32, 16)
 BATCH_BYTES = 2 << 20  # neighbouring chunks are written by one call, up to this size
 LIBRARY_COPIES = 3  # zarr's peak while it writes a shard, as a multiple of the shard
 
@@ -14,6 +16,7 @@ LIBRARY_COPIES = 3  # zarr's peak while it writes a shard, as a multiple of the 
 @dataclass
 class _ChunkRow:
     pixels: np.ndarray
+    valid: np.ndarray | None  # None until a pixel is invalid
     missing: int  # how many pixels have yet to arrive
 
 
@@ -23,50 +26,71 @@ class RegionWriter:
     A row of chunks is held from its first pixel to its last, so boxes should arrive roughly from the top down.
     """
 
-    def __init__(self, sink: Sink, region: Box, gathers: bool = False) -> None:
+    def __init__(self, sink: Sink, region: Box, gathers: bool = False, plane: Plane = ()) -> None:
         """With `gathers`, a sink that has no chunks gets the whole region at once."""
-        self._sink, self._region = sink, region
+        self._sink, self._region, self._plane = sink, region, plane
         self._chunks = (region.rows.stop, region.columns.size) if gathers and sink.chunks == (1, 1) else sink.chunks
         self._unfinished: dict[Box, _ChunkRow] = {}
 
-    def write(self, box: Box, pixels: np.ndarray) -> None:
+    def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None) -> None:
         if not box.area:
             return
         if self._chunks == (1, 1):
-            self._sink.write(box, pixels)
+            self._sink.write(box, pixels, valid, self._plane)
             return
         for rows in box.rows.cut(self._chunks[0]):
-            self._add(Box(rows, box.columns), pixels[rows.shifted(-box.rows.start).slice])
+            own = rows.shifted(-box.rows.start).slice
+            self._add(Box(rows, box.columns), pixels[own], None if valid is None else valid[own])
 
-    def _add(self, part: Box, pixels: np.ndarray) -> None:
+    def _add(self, part: Box, pixels: np.ndarray, valid: np.ndarray | None) -> None:
         top = part.rows.start - part.rows.start % self._chunks[0]
         whole = Box(Span(top, top + self._chunks[0]).intersect(self._region.rows), self._region.columns)
         if part == whole:
-            self._flush(whole, pixels)
+            self._flush(whole, pixels, valid)
             return
         if whole not in self._unfinished:
-            self._unfinished[whole] = _ChunkRow(np.empty(whole.shape + pixels.shape[2:], pixels.dtype), whole.area)
+            empty = np.empty(whole.shape + pixels.shape[2:], pixels.dtype)
+            self._unfinished[whole] = _ChunkRow(empty, None, whole.area)
         row = self._unfinished[whole]
         row.pixels[part.relative_to(whole).slices] = pixels
+        if valid is not None:
+            row.valid = np.ones(whole.shape, bool) if row.valid is None else row.valid
+            row.valid[part.relative_to(whole).slices] = valid
         row.missing -= part.area
         if not row.missing:
-            self._flush(whole, self._unfinished.pop(whole).pixels)
+            self._flush(whole, self._unfinished.pop(whole).pixels, row.valid)
 
-    def _flush(self, whole: Box, pixels: np.ndarray) -> None:
+    def _flush(self, whole: Box, pixels: np.ndarray, valid: np.ndarray | None) -> None:
         step = _batch_columns(self._chunks, pixels.nbytes // whole.area)
         for columns in whole.columns.cut(step, whole.columns.start):
             batch = Box(whole.rows, columns)
-            self._sink.write(batch, pixels[batch.relative_to(whole).slices])
+            own = batch.relative_to(whole).slices
+            self._sink.write(batch, pixels[own], None if valid is None else valid[own], self._plane)
+
+
+def chunk_side(spec: OutputSpec) -> int:
+    """Of a square chunk that holds every channel."""
+    return next((side for side in CHUNK_SIDES if side * side * spec.pixel_bytes <= CHUNK_BYTES), CHUNK_SIDES[-1])
+
+
+def constant_pixel(pixels: np.ndarray) -> bytes | None:
+    """The bytes of a pixel, if all pixels have the same. Bytes, because NaN equals nothing and -0.0 equals 0.0."""
+    first = pixels[:1, :1].tobytes()
+    if not first or pixels.strides[:2] == (0, 0):
+        return first
+    row = first * pixels.shape[1]
+    return first if all(line.tobytes() == row for line in pixels) else None
 
 
 def buffer_bytes(sink: Sink, spec: OutputSpec, columns: int, rows_at_once: int) -> int:
     """Peak memory of one RegionWriter and its sink, for a region `columns` wide and boxes `rows_at_once` high."""
+    pixel_bytes = spec.pixel_bytes + spec.has_mask
     if sink.chunks == (1, 1):
-        return rows_at_once * columns * spec.pixel_bytes  # the sink may need a contiguous copy
+        return rows_at_once * columns * pixel_bytes  # the sink may need a contiguous copy
     chunk_rows, chunk_columns = sink.chunks
     held_rows = min(round_up(rows_at_once - 1, chunk_rows) + chunk_rows, spec.shape[0])
     batch_columns = min(_batch_columns(sink.chunks, spec.pixel_bytes), round_up(columns, chunk_columns))
-    return (held_rows * columns + LIBRARY_COPIES * chunk_rows * batch_columns) * spec.pixel_bytes
+    return (held_rows * columns + LIBRARY_COPIES * chunk_rows * batch_columns) * pixel_bytes
 
 
 def _batch_columns(chunks: Size, pixel_bytes: int) -> int:

@@ -1,8 +1,9 @@
 """Writing a `.npy` file."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -10,54 +11,84 @@ from numpy.lib import format as npy_format
 from tiler.errors import SinkError
 from tiler.files import reserve, write_rows
 from tiler.geometry import Box, Span
-from tiler.io.path_sink import PathSink
-from tiler.io.protocols import OutputSpec
+from tiler.io.path_sink import PathOptions, PathSink
+from tiler.io.protocols import OutputSpec, Plane
+from tiler.io.sidecars import NPY_VALID, beside
 
 EFFICIENT_WRITE_BYTES = 16 << 10
 
 
 class NpySink(PathSink):
-    """Rows are written at their offsets. Nothing is mapped, so a full disk is an error and never a signal."""
+    """A mask goes in a second file."""
 
     chunks = (1, 1)
 
-    def __init__(self, path: Path, spec: OutputSpec, *, overwrite: bool) -> None:
-        super().__init__(path, spec, overwrite=overwrite)
-        if spec.nbytes > (free := shutil.disk_usage(self._target.parent).free):
+    def __init__(self, path: Path, spec: OutputSpec, options: PathOptions) -> None:
+        super().__init__(path, spec, options)
+        self._mask_spec = replace(spec, shape=spec.shape[:2], dtype=np.dtype(bool))
+        needed = spec.nbytes + spec.has_mask * self._mask_spec.nbytes
+        if needed > (free := shutil.disk_usage(self._target.parent).free):
             raise SinkError(
-                f"{path} would take {spec.nbytes >> 20:,} MiB, but its disk has {free >> 20:,} MiB free. "
+                f"{path} would take {needed >> 20:,} MiB, but its disk has {free >> 20:,} MiB free. "
                 "Make room, or write a compressed .zarr."
             )
         self.efficient_columns = max(EFFICIENT_WRITE_BYTES // spec.pixel_bytes, 1)
-        self._file: IO[bytes] | None = None
-        self._offset = 0
-        self._pixel_bytes = spec.pixel_bytes
-        self._row_bytes = spec.shape[1] * spec.pixel_bytes
+        if spec.georeferencing:
+            self.notes += (f"{path.name} holds no georeferencing. A .tif or .zarr would.",)
+        if spec.has_mask:
+            self.notes += (f"{path.name}{NPY_VALID} is False where a pixel is missing.",)
+        self._files: list[_NpyFile] = []
 
-    def write(self, box: Box, pixels: np.ndarray) -> None:
-        assert self._file is not None, "write comes after open"
+    def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None, plane: Plane = ()) -> None:
         if not box.area:
             return
-        if pixels.dtype != self.spec.dtype or not pixels[0].flags.c_contiguous:
-            pixels = np.ascontiguousarray(pixels, self.spec.dtype)
-        start = self._offset + box.rows.start * self._row_bytes + box.columns.start * self._pixel_bytes
         try:
-            write_rows(self._file.fileno(), pixels, start, self._row_bytes)
+            self._files[0].write(box, pixels, plane)
+            if self.spec.has_mask:
+                self._files[1].write(box, np.ones(box.shape, bool) if valid is None else valid, plane)
         except OSError as error:
             raise self._failure(error) from error
 
     def _create(self, partial: Path) -> None:
-        self._file = file = partial.open("xb", buffering=0)
-        descr = npy_format.dtype_to_descr(np.dtype(self.spec.dtype))
-        shape = tuple(map(int, self.spec.shape))  # the header is their repr, and np.int64(3) is no literal
-        npy_format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": shape})
-        self._offset = file.tell()
-        reserve(file, Span(0, self._offset + self.spec.nbytes))
-        file.truncate(self._offset + self.spec.nbytes)
+        self._files.append(_NpyFile(partial, self.spec))
+        if self.spec.has_mask:
+            self._files.append(_NpyFile(beside(partial, NPY_VALID), self._mask_spec))
+        for file in self._files:
+            file.allocate()
 
     def _close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        while self._files:
+            self._files.pop().close()
 
-    def _may_replace(self, existing: Path) -> bool:
-        return existing.is_file()
+    def _open_options(self) -> dict[str, Any]:
+        further = "T" * len(self.spec.further_axes)
+        return {"axes": further + "HWB"[: len(self.spec.shape)]} if further else {}
+
+    def _stale_sidecars(self, path: Path) -> list[Path]:
+        return list(filter(Path.is_file, [beside(path, NPY_VALID)]))
+
+
+class _NpyFile:
+    """Rows are written at their offsets. Nothing is mapped, so a full disk is an error and never a signal."""
+
+    def __init__(self, path: Path, spec: OutputSpec) -> None:
+        self._spec, self._file = spec, path.open("xb", buffering=0)
+        self._pixel_bytes, self._row_bytes = spec.pixel_bytes, spec.shape[1] * spec.pixel_bytes
+        self.close = self._file.close
+
+    def allocate(self) -> None:
+        file, descr = self._file, npy_format.dtype_to_descr(np.dtype(self._spec.dtype))
+        header = {"descr": descr, "fortran_order": False, "shape": self._spec.full_shape}
+        npy_format.write_array_header_1_0(file, header)
+        self._offset = file.tell()
+        reserve(file, Span(0, self._offset + self._spec.nbytes))
+        file.truncate(self._offset + self._spec.nbytes)
+
+    def write(self, box: Box, pixels: np.ndarray, plane: Plane) -> None:
+        spec, row = self._spec, box.rows.start
+        if pixels.dtype != spec.dtype or not pixels[0].flags.c_contiguous:
+            pixels = np.ascontiguousarray(pixels, spec.dtype)
+        if plane:
+            row += int(np.ravel_multi_index(plane, spec.further_shape)) * spec.shape[0]
+        start = self._offset + row * self._row_bytes + box.columns.start * self._pixel_bytes
+        write_rows(self._file.fileno(), pixels, start, self._row_bytes)

@@ -1,10 +1,12 @@
 """Opening `.npy` files, and the arrays in `.npz` files. Nothing is unpickled."""
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, NamedTuple
@@ -17,6 +19,7 @@ from tiler.io.layout import real_dtype
 from tiler.io.open_options import OpenOptions
 from tiler.io.raster import Raster
 from tiler.io.raw_source import RawArray, RawFile
+from tiler.io.sidecars import NPY_VALID, beside
 from tiler.io.spool import Spool, pieces_of
 from tiler.io.variables import open_plain
 
@@ -41,7 +44,13 @@ class Header(NamedTuple):
 def open_npy(path: Path, options: OpenOptions) -> Raster:
     options.refuse_variable(str(path))
     with path.open("rb") as file:
-        return open_plain(str(path), _read_header(file, str(path)).array_in(file, 0), options, path=path)
+        raster = open_plain(str(path), _read_header(file, str(path)).array_in(file, 0), options, path=path)
+    if not (sidecar := beside(path, NPY_VALID)).is_file():  # the mask of one of our own quantised outputs
+        return raster
+    valid = open_npy(sidecar, OpenOptions(options.axes and re.sub("[BC]", "", options.axes.upper())))
+    if valid.shape[:-1] != raster.shape[:-1]:
+        raise SourceError(f"{sidecar} is not the size of {path.name}, so it is not its mask. Remove it.")
+    return replace(raster, validity=valid.source, plane_validity=valid.plane_source, files=(path, sidecar))
 
 
 def open_npz(path: Path, options: OpenOptions) -> Raster:

@@ -14,15 +14,11 @@ MAX_WORK = 100_000  # np.shares_memory is exact, but exponential at worst
 
 
 def check_path_apart(out: Path, source: Raster) -> None:
-    if source.path is None:
-        return
-    if _is_within(out, source.path):
-        relation = "is" if _is_within(source.path, out) else "lies inside"
-    elif _is_within(source.path, out):
-        relation = "contains"
-    else:
-        return
-    raise SinkError(f"The output {out} {relation} the input {source.path}. Write it somewhere else.")
+    for file in source.files:
+        is_inside, contains = _is_within(out, file), _is_within(file, out)
+        if is_inside or contains:
+            relation = "is" if is_inside and contains else "lies inside" if is_inside else "contains"
+            raise SinkError(f"The output {out} {relation} the input {file}. Write it somewhere else.")
 
 
 def check_array_apart(out: Any, source: Raster) -> None:

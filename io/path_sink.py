@@ -1,10 +1,13 @@
-"""What every output at a path shares: it is built under a partial name, and renamed when complete."""
+"""What every output at a path shares: it is built in a partial folder, and moved into place when complete."""
 
 import os
 import shutil
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tiler.errors import SinkError
 from tiler.io.opening import open_raster
@@ -12,17 +15,24 @@ from tiler.io.protocols import OutputSpec
 from tiler.io.raster import Raster
 
 
+@dataclass(frozen=True)
+class PathOptions:
+    overwrite: bool = False
+    scratch: Path | None = None  # the output's folder by default
+
+
 class PathSink(ABC):
     """A format adds `chunks`, `write`, and the hooks below."""
 
     efficient_columns = 1
     resident_bytes = scratch_bytes = 0
+    notes: tuple[str, ...] = ()
 
-    def __init__(self, path: Path, spec: OutputSpec, *, overwrite: bool) -> None:
-        self.path, self.spec = path, spec
-        self._overwrite = overwrite
+    def __init__(self, path: Path, spec: OutputSpec, options: PathOptions) -> None:
+        self.path, self.spec, self._options = path, spec, options
         self._target = path.resolve()  # through a link, as a plain write would go
-        self._partial = self._sibling("partial")
+        self._folder = self._own_name(self._target.parent, "partial")
+        self._partial = self._folder / self._target.name
         folder = self._target.parent
         if not folder.is_dir():
             raise SinkError(f"Cannot write {path}: the folder {folder} does not exist. Create it first.")
@@ -32,66 +42,102 @@ class PathSink(ABC):
 
     @abstractmethod
     def _create(self, partial: Path) -> None:
-        """Make the empty output."""
+        """Make the empty output. Whatever else is put in its folder is published with it."""
+
+    def _finish(self, partial: Path) -> None:  # noqa: B027
+        """Complete the output, once every pixel has been written."""
 
     @abstractmethod
     def _close(self) -> None:
-        """Let go of the partial output. It may not have been created, or be closed already."""
+        """Let go of the partial output and any scratch. It may not have been created, or be closed already."""
 
-    @abstractmethod
     def _may_replace(self, existing: Path) -> bool:
         """Whether `overwrite=True` may delete this."""
+        return existing.is_file()
+
+    def _stale_sidecars(self, path: Path) -> list[Path]:
+        """What lies beside `path` now, and would be taken to describe the new output."""
+        return []
+
+    def _open_options(self) -> dict[str, Any]:
+        """What `tiler.open` could not be sure of."""
+        return {}
+
+    @property
+    def replaced(self) -> list[Path]:
+        """All that exists and that `commit` would remove."""
+        names = dict.fromkeys([self._target, self._link or self._target])
+        sidecars = [sidecar for name in names for sidecar in self._stale_sidecars(name)]
+        return [self._target] * self._target.exists() + list(dict.fromkeys(sidecars))
 
     def open(self) -> None:
-        try:
+        with self._aborting():
+            self._folder.mkdir()
             self._create(self._partial)
-        except OSError as error:
-            self.abort()
-            raise self._failure(error) from error
 
     def commit(self) -> Raster:
-        try:
+        with self._aborting():
+            self._finish(self._partial)
             self._close()
             self._check_existing()  # again: a run is long
-            if self._target.is_dir():
-                self._replace_folder()
-            else:
-                self._partial.replace(self._target)
-        except OSError as error:
-            raise self._failure(error) from error
-        return open_raster(self.path)
+            self._publish()
+        self.abort()
+        return open_raster(self.path, **self._open_options())
 
     def abort(self) -> None:
         with suppress(OSError):  # the error that led here matters more
             self._close()
-        with suppress(OSError):
-            if self._partial.is_dir():
-                shutil.rmtree(self._partial)
-            else:
-                self._partial.unlink()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @contextmanager
+    def _aborting(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.abort()
+            if isinstance(error, OSError):
+                raise self._failure(error) from error
+            raise
 
     def _failure(self, error: OSError) -> SinkError:
-        cause = error.strerror or error
-        return SinkError(f"Cannot write {self.path}: {cause}. Check the free space and permissions of its folder.")
+        folders = "its folder and of scratch" if self.scratch_bytes and self._options.scratch else "its folder"
+        return SinkError(
+            f"Cannot write {self.path}: {error.strerror or error}. Check the free space and permissions of {folders}."
+        )
 
     def _check_existing(self) -> None:
         if not self._target.exists():
             return
         if not self._may_replace(self._target):
             raise SinkError(f"{self.path} exists, and tiler did not write it. Remove it, or choose another name.")
-        if not self._overwrite:
+        if not self._options.overwrite:
             raise SinkError(f"{self.path} exists. Pass overwrite=True, or choose another name.")
 
-    def _replace_folder(self) -> None:
-        """A rename cannot replace a folder, so the old one steps aside, whole, until the new one is in place."""
-        old = self._target.rename(self._sibling("replaced"))
-        try:
-            self._partial.rename(self._target)
-        except BaseException:
-            old.rename(self._target)
-            raise
-        shutil.rmtree(old, ignore_errors=True)
+    def _publish(self) -> None:
+        """The old output leaves first and the new one comes last, so neither is seen with the other's sidecars."""
+        old, sidecars = self.replaced, [path for path in self._folder.iterdir() if path != self._partial]
+        if not sidecars and old in ([], [self._target]) and not self._target.is_dir():
+            self._partial.replace(self._target)
+            return
+        aside = {path: self._own_name(path.parent, "replaced") for path in old}
+        new = {path: self._target.with_name(path.name) for path in (*sidecars, self._partial)}
+        with ExitStack() as undo:
+            for source, destination in (aside | new).items():
+                source.rename(destination)
+                undo.callback(destination.rename, source)
+            undo.pop_all()
+        for path in aside.values():
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        if self._link:  # readers look for sidecars beside the name that they are given
+            for sidecar in sidecars:
+                link = self._link.with_name(self._link.stem + sidecar.name.removeprefix(self._target.stem))
+                link.unlink(missing_ok=True)
+                link.symlink_to(new[sidecar])
 
-    def _sibling(self, suffix: str) -> Path:
-        """A name of our own, which no other run on the same output shares."""
-        return self._target.with_name(f"{self._target.name}.{os.urandom(4).hex()}.{suffix}")
+    @property
+    def _link(self) -> Path | None:
+        return self.path.parent.resolve() / self.path.name if self.path.is_symlink() else None
+
+    def _own_name(self, folder: Path, suffix: str) -> Path:
+        """One that no other run on the same output shares."""
+        return folder / f"{self._target.name}.{os.urandom(4).hex()}.{suffix}"

@@ -10,6 +10,8 @@ import numpy as np
 from tiler.geometry import Box, Size
 from tiler.io.georeferencing import Georeferencing
 
+FORMAT_VERSION = 1  # of the metadata of our own in an output
+
 Plane = tuple[int, ...]  # an index along each further axis
 
 
@@ -118,6 +120,10 @@ class Sink(Protocol):
     @property
     def scratch_bytes(self) -> int:
         """The most disk that it holds besides the output itself."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Short sentences for the plan, such as what the format cannot hold."""
 
     def open(self) -> None: ...
 

@@ -1,7 +1,6 @@
 """From the caller's `out` to a Sink."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,41 +8,71 @@ import numpy as np
 
 from tiler.errors import SinkError
 from tiler.io.array_sink import ArraySink, MappedSink, MemorySink, SliceableSink, check_array
+from tiler.io.data_array_sink import DataArraySink
+from tiler.io.geotiff_sink import CogSink, GeoTiffSink
 from tiler.io.mapped import FileMapping
 from tiler.io.npy_sink import NpySink
+from tiler.io.ome_sink import OmeZarrSink
 from tiler.io.overlap import check_array_apart, check_path_apart
+from tiler.io.path_sink import PathOptions
+from tiler.io.picture_sink import JpegSink, PngSink
 from tiler.io.protocols import OutputSpec, Sink
 from tiler.io.raster import Raster
 from tiler.io.zarr_sink import ZarrArraySink, ZarrSink
 from tiler.io.zarr_source import is_zarr
 
-PATH_SINKS: dict[str, Callable[..., Sink]] = {".npy": NpySink, ".zarr": ZarrSink}
+PATH_SINKS: dict[str, type[NpySink | ZarrSink | GeoTiffSink | PngSink | JpegSink]] = {
+    ".npy": NpySink,
+    ".zarr": ZarrSink,
+    ".tif": GeoTiffSink,
+    ".tiff": GeoTiffSink,
+    ".png": PngSink,
+    ".jpg": JpegSink,
+    ".jpeg": JpegSink,
+}
 
 
-def make_sink(out: Any, spec: OutputSpec, *, overwrite: bool, source: Raster) -> Sink:
-    """Check that `out`, which is None, a writable array or a path, can take the output. Nothing is created yet."""
+def make_sink(
+    out: Any, spec: OutputSpec, *, overwrite: bool, source: Raster, cog: bool = False, scratch: Path | None = None
+) -> Sink:
+    """Check that `out`, which is None, a writable array or a path, can take the output. Nothing is created yet.
+
+    `cog` bears only on a GeoTIFF.
+    """
     if out is None:
-        return MemorySink(spec)
+        return DataArraySink(spec, source.origin.dims) if source.is_data_array else MemorySink(spec)
     if isinstance(out, str | os.PathLike):
-        return _path_sink(os.fsdecode(out), spec, overwrite, source)
+        return _path_sink(os.fsdecode(out), spec, source, cog, PathOptions(overwrite, scratch and scratch.absolute()))
     check_array(out, spec)
     check_array_apart(out, source)
     if mapping := FileMapping.behind(out):
-        return MappedSink(out, mapping)
+        return MappedSink(out, spec, mapping)
     if isinstance(out, np.ndarray):
-        return ArraySink(out)
-    return ZarrArraySink(out) if is_zarr(out) else SliceableSink(out)
+        return ArraySink(out, spec)
+    return ZarrArraySink(out, spec) if is_zarr(out) else SliceableSink(out, spec)
 
 
-def _path_sink(location: str, spec: OutputSpec, overwrite: bool, source: Raster) -> Sink:
+def is_geotiff(out: Any) -> bool:
+    return isinstance(out, str | os.PathLike) and PATH_SINKS.get(Path(out).suffix.lower()) is GeoTiffSink
+
+
+def _path_sink(location: str, spec: OutputSpec, source: Raster, cog: bool, options: PathOptions) -> Sink:
     if "://" in location:
         raise SinkError(f"{location} is a URL, and only local paths are written. Pass an open zarr array as out.")
     path = Path(location).expanduser().absolute()
     sink_type = PATH_SINKS.get(path.suffix.lower())
     if sink_type is None:
-        raise SinkError(f"{path} names no format that tiler writes. End it in {' or '.join(PATH_SINKS)}.")
+        raise SinkError(f"{path} names no format that tiler writes. End it in one of {', '.join(PATH_SINKS)}.")
+    if sink_type is GeoTiffSink and cog:
+        sink_type = CogSink
+    is_from_ome = spec.georeferencing and spec.georeferencing.is_ome
+    if sink_type is ZarrSink and (is_from_ome or path.name.lower().endswith(".ome.zarr")):
+        sink_type = OmeZarrSink
     try:
         check_path_apart(path, source)
-        return sink_type(path, spec, overwrite=overwrite)
+        sink = sink_type(path, spec, options)
+        for replaced in sink.replaced:
+            check_path_apart(replaced, source)
+        return sink
     except OSError as error:
         raise SinkError(f"Cannot write {path}: {error.strerror}. Check the path and its permissions.") from error

@@ -22,7 +22,7 @@ MODELS = {
 
 
 def load(path):
-    return np.load(path) if path.suffix == ".npy" else zarr.open_array(path)[:]
+    return np.load(path) if path.suffix == ".npy" else np.moveaxis(zarr.open(path)["output"][:], 0, -1)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -41,15 +41,16 @@ def read(source, window, bands=None):
     return out
 
 
-def sink_for(out, like, *, overwrite=False, source=None, grid=(1, 1)):
+def sink_for(out, like, *, overwrite=False, source=None, cog=False, scratch=None, **spec):
     source = open_raster(np.zeros((1, 1)) if source is None else source)
-    return make_sink(out, OutputSpec(like.shape, like.dtype, grid), overwrite=overwrite, source=source)
+    spec = OutputSpec(like.shape, like.dtype, **spec)
+    return make_sink(out, spec, overwrite=overwrite, source=source, cog=cog, scratch=scratch)
 
 
-def store(out, pixels, **options):
-    sink = sink_for(out, pixels, **options)
+def store(out, pixels, valid=None, **options):
+    sink = sink_for(out, pixels, has_mask=valid is not None, **options)
     sink.open()
-    sink.write(Box.of(pixels.shape), pixels)
+    sink.write(Box.of(pixels.shape), pixels, valid)
     return sink.commit()
 
 

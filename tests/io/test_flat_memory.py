@@ -42,5 +42,5 @@ def test_peak_memory_stays_flat(folder, kind, name):
     command = [sys.executable, "-m", "tests.io.copy_in_child", kind, folder / name, out]
     growth = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True).stdout
     assert float(growth) <= LIMIT_MIB
-    copied = zarr.open_array(out) if kind == "zarr" else np.load(out, mmap_mode="r")
+    copied = np.moveaxis(zarr.open(out)["output"][:, -9:], 0, -1) if kind == "zarr" else np.load(out, mmap_mode="r")
     assert (copied[-9:, -9:] == 1).all()

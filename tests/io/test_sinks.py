@@ -31,7 +31,7 @@ def written(path, pixels, **options):
 def test_a_path_appears_only_on_commit(path):
     sink = written(path, PIXELS)
     assert not path.exists()
-    assert sink.commit().path == path
+    assert sink.commit().shape == PIXELS.shape
     assert list(path.parent.iterdir()) == [path]
 
 
@@ -59,7 +59,7 @@ def test_a_failed_rename_leaves_the_old_output(path, monkeypatch):
     sink = written(path, -PIXELS, overwrite=True)
     rename = Path.rename
     monkeypatch.setattr(Path, "replace", full_disk)
-    monkeypatch.setattr(Path, "rename", lambda old, new: full_disk() if old.suffix == ".partial" else rename(old, new))
+    monkeypatch.setattr(Path, "rename", lambda old, new: (full_disk if ".partial" in str(old) else rename)(old, new))
     with pytest.raises(SinkError, match="No space"):
         sink.commit()
     assert_array_equal(open_raster(path)[:], PIXELS)
@@ -76,7 +76,7 @@ def test_a_link_is_written_through(path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("a.xyz", ".npy or .zarr"), ("missing/a.npy", "does not exist"), ("folder.npy", "did not write")],
+    [("a.xyz", ".npy, .zarr, .tif"), ("missing/a.npy", "does not exist"), ("folder.npy", "did not write")],
 )
 def test_bad_paths(tmp_path, name, message):
     (tmp_path / "folder.npy").mkdir()
@@ -125,10 +125,10 @@ def test_the_input_is_never_the_output(path):
     store(path, PIXELS)
     link = path.with_stem("link")
     link.symlink_to(path)
-    opened = np.load(path, mmap_mode="r+") if path.suffix == ".npy" else zarr.open_array(path)
+    opened = np.load(path, mmap_mode="r+") if path.suffix == ".npy" else zarr.open_array(path / "output")
     for source, out in [(path, path), (path, link), (link, path), (opened, path), (path, opened)]:
-        with pytest.raises(SinkError, match="is the input"):
-            sink_for(out, PIXELS, overwrite=True, source=source)
+        with pytest.raises(SinkError, match=r"(is|contains|lies inside) the input"):
+            sink_for(out, opened if out is opened else PIXELS, overwrite=True, source=source)
 
 
 def test_an_output_around_or_inside_the_input(tmp_path):

@@ -76,16 +76,16 @@ def test_shards_that_were_never_stored_are_fill_values(path):
     assert_array_equal(open_raster(path)[:], np.full((8, 8, 1), 7))
 
 
-@pytest.mark.parametrize(("shape", "names"), [((2000, 3000), ("y", "x")), ((2000, 3000, 8), ("y", "x", "band"))])
+@pytest.mark.parametrize(("shape", "names"), [((2000, 3000), ("y", "x")), ((2000, 3000, 8), ("band", "y", "x"))])
 @pytest.mark.parametrize("grid", [(1, 1), (48, 7)])
 def test_our_outputs_are_named_marked_and_on_the_grid(path, shape, names, grid):
     sink = sink_for(path, np.broadcast_to(np.float32(0), shape), grid=grid)
     sink.open()
     sink.commit()
-    array = zarr.open_array(path)
+    array = zarr.open(path)["output"]
     assert array.metadata.dimension_names == names
-    assert array.attrs["tiler"] == {"format_version": 1}
-    assert array.chunks == (*sink.chunks, *shape[2:])
+    assert zarr.open(path).attrs["tiler"] == {"format_version": 1}
+    assert array.chunks == (*shape[2:], *sink.chunks)
     assert (sink.chunks[0] % grid[0], sink.chunks[1] % grid[1]) == (0, 0)
     assert 2**18 <= np.prod(array.chunks) * 4 <= 2**21
 
