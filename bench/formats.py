@@ -18,7 +18,6 @@ from bench.networks import reference_network
 from bench.report import cpu_name, describe_shape, print_table, write_json
 from bench.runner import METHOD, Job, Measurement, interleaved, measure, median_seconds
 from bench.scenes import LAYOUTS, Layout
-from bench.workloads import WORKLOADS
 from tiler.machine import usable_cpus
 
 KEPT_SHARE = 0.1
@@ -43,8 +42,7 @@ def benchmark(layout: Layout, options: Any, folder: Path) -> dict[str, Any]:
     theirs, ours, other = (folder / f"{name}.{'zarr' if layout.library == 'zarr' else 'tif'}" for name in "abc")
     common = {"source": source, "threads": usable_cpus()}
     mask = {"mask": write_disc(folder / "mask.npy")}
-    bands = [band % layout.bands for band in range(WORKLOADS["reference"].bands)]
-    network = {**common, "model": reference_network(folder), "out": other, "bands": bands, "output": "labels"}
+    network = {**common, "model": reference_network(folder, layout.bands), "out": other, "output": "labels"}
     tiler.load(network["model"])  # fills the cache
     jobs = {
         "library": Job("sequential", {"library": layout.library, "source": source, "out": theirs}),

@@ -13,9 +13,8 @@ from tiler.demo.published import published_file
 NCHW, NHWC = "NCHW", "NHWC"
 
 
-def reference_network(folder: Path) -> Path:
-    """32 bands to 8 logits, with halo 4 and stride 2. The weights are seeded."""
-    bands = 32
+def reference_network(folder: Path, bands: int = 32) -> Path:
+    """Gives 8 logits, with halo 4 and stride 2. The weights are seeded."""
     layers = [(32, 3, 1), (32, 3, 2), (32, 3, 1), (8, 1, 1)]  # channels, kernel, stride
     random = np.random.default_rng(0)
     nodes, constants = [], []

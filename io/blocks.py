@@ -11,8 +11,10 @@ import numpy as np
 from tiler.geometry import AXES, Box, Size, Span, round_up
 from tiler.io.protocols import Source
 
-SMALLEST_ENTRY = (16, 64)  # tinier blocks are cached in groups: an entry costs microseconds on every read
-BATCH_BYTES = 2 << 20  # missing neighbours are decoded by one call, up to this size
+# Smaller blocks are cached in groups: each entry costs time on every read, and each call to a library far more.
+SMALLEST_ENTRY_BYTES = 1 << 20
+LARGEST_GROUP_SIDE = 256
+BATCH_BYTES = 4 << 20  # missing neighbours are decoded by one call, up to this size
 
 
 class _Key(NamedTuple):
@@ -128,9 +130,13 @@ def cache_bytes(source: Source, window: Size, threads: int) -> int:
 
 def entry_size(source: Source) -> Size:
     """The rows and columns that are cached together."""
-    blocks = source.blocks or (1, 1)
-    rows, columns = (min(round_up(SMALLEST_ENTRY[axis], blocks[axis]), source.shape[axis]) for axis in AXES)
-    return rows, columns
+    size = [min(side, length) for side, length in zip(source.blocks or (1, 1), source.shape, strict=False)]
+    pixels = SMALLEST_ENTRY_BYTES // (source.shape[2] * source.dtype.itemsize)
+    while growing := [axis for axis in AXES if size[axis] < min(source.shape[axis], LARGEST_GROUP_SIDE)]:
+        if size[0] * size[1] >= pixels:
+            break
+        size[min(growing, key=size.__getitem__)] *= 2
+    return min(size[0], source.shape[0]), min(size[1], source.shape[1])
 
 
 def _entry_bytes(source: Source) -> int:

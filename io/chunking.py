@@ -9,7 +9,7 @@ from tiler.io.protocols import OutputSpec, Plane, Sink
 
 CHUNK_BYTES = 1 << 20
 CHUNK_SIDES = (512, 256, 128, 64, 32, 16)
-BATCH_BYTES = 2 << 20  # neighbouring chunks are written by one call, up to this size
+BATCH_BYTES = 4 << 20  # neighbouring chunks are written by one call, up to this size
 LIBRARY_COPIES = 3  # zarr's peak while it writes a shard, as a multiple of the shard
 
 
@@ -91,6 +91,11 @@ def buffer_bytes(sink: Sink, spec: OutputSpec, columns: int, rows_at_once: int) 
     held_rows = min(round_up(rows_at_once - 1, chunk_rows) + chunk_rows, spec.shape[0])
     batch_columns = min(_batch_columns(sink.chunks, spec.pixel_bytes), round_up(columns, chunk_columns))
     return (held_rows * columns + LIBRARY_COPIES * chunk_rows * batch_columns) * pixel_bytes
+
+
+def efficient_columns(sink: Sink, spec: OutputSpec) -> int:
+    """How wide a region should be for this sink."""
+    return sink.efficient_columns if sink.chunks == (1, 1) else _batch_columns(sink.chunks, spec.pixel_bytes)
 
 
 def _batch_columns(chunks: Size, pixel_bytes: int) -> int:

@@ -62,7 +62,15 @@ def test_a_copy_holds_only_the_bands_and_the_part_that_are_used(monkeypatch):
     network, options = model(box(image(1), 9)), {"bands": [1], "region": np.s_[500:600, 1000:1100]}
     source = Chunked(PIXELS, (64, 64))
     assert_array_equal(tiler.run(network, source, **options), tiler.run(network, PIXELS, **options))
-    assert source.decodes.total() == 9
+    assert {row for row, _ in source.decodes} == set(range(4, 12))  # two entries of four blocks
+
+
+def test_a_copy_leaves_out_what_the_mask_does_not_need(monkeypatch):
+    monkeypatch.setattr(decoding, "_LARGEST_CACHE", 0)
+    mask, source = np.zeros((110, 26), bool), Chunked(PIXELS, (64, 64))
+    mask[26:38, 3] = True  # its halo reaches into the first entry of four blocks
+    assert_array_equal(tiler.run(BOX9, source, mask=mask), tiler.run(BOX9, PIXELS, mask=mask))
+    assert {row for row, _ in source.decodes} == set(range(8))
 
 
 def test_two_passes_over_the_image_decode_it_once():

@@ -31,10 +31,18 @@ class Mask:
         if self.raster.further_axes or source.shape[2] != 1:
             raise OptionError(f"mask= has the shape {self.raster.shape}. Pass one band, rows by columns.")
         _require_same_extent(self.raster, image)
-        self.size = source.shape[:2]
+        self.size, self._image_size = source.shape[:2], image.source.shape[:2]
         self.cache_bytes = min(cache_bytes(source, (2048, self.size[1]), 1), _MAX_CACHE_BYTES)
         self._feed = Feed(BlockCache(source, self.cache_bytes) if source.blocks else source, None, self.raster.validity)
         self._filled = Preprocessing(self.raster, {})  # its own missing pixels become 0
+
+    def keeps_any(self, box: Box) -> bool:
+        """Within that box of the image."""
+        scaled = (
+            AxisGeometry(stride=Fraction(self._image_size[a], self.size[a])).outputs(box[a]).grown(1) for a in AXES
+        )
+        rows, columns = Box(*scaled).intersect(Box.of(self.size))
+        return any(self.flags(Box(some, columns)).any() for some in rows.cut(_PIECE_PIXELS // columns.size + 1))
 
     def flags(self, box: Box) -> np.ndarray:
         values = np.empty((*box.shape, 1), self._filled.dtype)

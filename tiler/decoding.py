@@ -7,7 +7,7 @@ large, as for strips of a very wide image, the source is decoded once into a scr
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -26,6 +26,7 @@ from tiler.models.axis_maps import fold
 from tiler.tiling import Tiling
 
 SWATH_BLOCKS = 10
+SWATH_COLUMNS = 4096
 _LONG_HALO = 32
 _SMALLEST_CACHE = 16 << 20  # room for a thread that falls behind
 _LARGEST_CACHE = 512 << 20
@@ -55,19 +56,27 @@ class Blocks:
         """What one thread needs while it decodes."""
         return _LIBRARY_COPIES * max(math.prod(self.size) * self.pixel_bytes, _COPY_BYTES // 2)
 
+    @property
+    def copy_size(self) -> Size:
+        """What is copied to scratch at once."""
+        return self.size[0], max(_COPY_BYTES // (math.prod(self.size) * self.pixel_bytes), 1) * self.size[1]
+
     def in_swaths(self, tiling: Tiling, halo: Size) -> Tiling:
         return replace(
-            tiling, swath=SWATH_BLOCKS * self.size[1] if self._are_shared(tiling, halo, 1) else tiling.region[1]
+            tiling,
+            swath=max(SWATH_BLOCKS * self.size[1], SWATH_COLUMNS)
+            if self._are_shared(tiling, halo, 1)
+            else tiling.region[1],
         )
 
     def cache_bytes(self, tiling: Tiling, halo: Size, threads: int) -> int:
-        """For a row of regions in a swath, and those that the threads and the reading ahead have begun in the next."""
-        across = round_up(min(tiling.swath or tiling.size[1], tiling.size[1]), tiling.region_shape[1])
-        rows, columns = (self._touched(tiling, halo, axis, tiling.region_shape[axis]) for axis in AXES)
-        row = rows * self._touched(tiling, halo, 1, across)
-        begun = round_up(tiling.region_shape[0], self.size[0]) * columns * min(threads + 1, tiling.region_count - 1)
-        whole = math.prod(map(round_up, self.image, self.size)) * self.pixel_bytes
-        return min(max((row + begun) * self.pixel_bytes, _SMALLEST_CACHE), whole)
+        """For a row of regions in a swath, and the rows that the threads and the reading ahead have begun below it."""
+        rows, columns = tiling.region_shape
+        per_row = math.ceil(min(tiling.swath or tiling.size[1], tiling.size[1]) / columns)
+        down = rows * (self._are_shared(tiling, halo, 0) + math.ceil((threads + 1) / per_row))
+        touched = self._touched(tiling, halo, 0, down) * self._touched(tiling, halo, 1, per_row * columns)
+        whole = math.prod(map(round_up, self.image, self.size))
+        return min(max(touched * self.pixel_bytes, _SMALLEST_CACHE), whole * self.pixel_bytes)
 
     def _are_shared(self, tiling: Tiling, halo: Size, axis: int) -> bool:
         return bool(
@@ -75,8 +84,8 @@ class Blocks:
         )
 
     def _touched(self, tiling: Tiling, halo: Size, axis: int, length: int) -> int:
-        extra = 2 * round_up(max(halo[axis], 1), self.size[axis]) if self._are_shared(tiling, halo, axis) else 0
-        return min(round_up(length, self.size[axis]) + extra, round_up(self.image[axis], self.size[axis]))
+        overhang = 2 * halo[axis] + self.size[axis] - 1 if self._are_shared(tiling, halo, axis) else 0
+        return round_up(min(length + overhang, self.image[axis]), self.size[axis])
 
 
 def largest_cache(halo: Size) -> int:
@@ -85,17 +94,17 @@ def largest_cache(halo: Size) -> int:
 
 @contextmanager
 def spilled(
-    source: Source, bands: Sequence[int] | None, box: Box, folder: Path | None, threads: int
+    source: Source, bands: Sequence[int] | None, is_read: Callable[[Box], bool], folder: Path | None, threads: int
 ) -> Iterator[tuple[Source, int]]:
-    """Those bands of the blocks that `box` touches, in a scratch file that has no name, and how many pixels that is."""
+    """Those bands of the blocks that are read, in a scratch file that has no name, and how many pixels that is."""
     blocks = Blocks.of(source, bands)
     assert blocks is not None
     shape = (*blocks.image, blocks.pixel_bytes // source.dtype.itemsize)
     row_bytes = shape[1] * blocks.pixel_bytes
-    width = max(_COPY_BYTES // (math.prod(blocks.size) * blocks.pixel_bytes), 1) * blocks.size[1]
-    area = Box(*(box[axis].snapped(blocks.size[axis]) for axis in AXES)).intersect(Box.of(shape))
 
-    def copy(part: Box) -> None:
+    def copy(part: Box) -> int:
+        if not is_read(part):
+            return 0
         pixels = np.empty((*part.shape, shape[2]), source.dtype)
         source.read(part, pixels, bands)
         try:
@@ -107,16 +116,16 @@ def spilled(
             raise BudgetError(
                 f"Cannot copy the input to {place}: {error.strerror}. Pass another folder as scratch=."
             ) from error
+        return part.area
 
     with tempfile.TemporaryFile(buffering=0, dir=folder) as file:
         file.truncate(shape[0] * row_bytes)
         with ThreadPoolExecutor(threads) as pool:
-            across = area.columns.cut(width, area.columns.start)
             # A source that is not cut across may decode only forwards, so its rows go in order.
-            for rows in area.rows.cut(blocks.size[0]):
-                list(pool.map(copy, [Box(rows, columns) for columns in across]))
+            across, down = Span(0, shape[1]).cut(blocks.copy_size[1]), Span(0, shape[0]).cut(blocks.size[0])
+            copied = sum(sum(pool.map(copy, [Box(rows, columns) for columns in across])) for rows in down)
         stored = RawArray.packed(RawFile(file, "the scratch copy of the input"), 0, shape, source.dtype)
-        yield stored.source(Layout("HWB", shape, source.dtype)), area.area
+        yield stored.source(Layout("HWB", shape, source.dtype)), copied
 
 
 class MirroredSample:

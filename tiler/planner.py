@@ -8,7 +8,7 @@ from tiler.arguments import describe_bytes
 from tiler.decoding import Blocks, largest_cache
 from tiler.errors import BudgetError
 from tiler.geometry import AXES, Size, describe_pair, round_up
-from tiler.io.chunking import buffer_bytes
+from tiler.io.chunking import buffer_bytes, efficient_columns
 from tiler.io.raster import Raster
 from tiler.machine import available_bytes
 from tiler.models.executor import Executor, Pass
@@ -186,19 +186,24 @@ class _Costing:
         )
 
     def _tiling(self, core: Size, threads: int) -> tuple[Tiling, bool]:
-        rows, columns = (min(side, _MAX_REGION_FOR_BLOCKS) for side in (self._blocks.size if self._blocks else (1, 1)))
-        batch = self._sweep.batch
+        """Without a halo, a region of whole blocks shares none. Small cores go side by side, for fewer writes."""
+        blocks, batch = self._blocks, self._sweep.batch
+        rows, columns = blocks.size if blocks and not any(self._halo) else (1, 1)
+        rows, columns = min(rows, _MAX_REGION_FOR_BLOCKS), min(columns, _MAX_REGION_FOR_BLOCKS)
         columns = max(columns, core[1] * batch * (_BATCHES_PER_REGION if batch > 1 else 1))
-        efficient = max(
-            (math.ceil(o.sink.efficient_columns * o.product.head.geometry.stride[1]) for o in self._outputs), default=0
+        widths = (
+            efficient_columns(sink, product.spec) * product.head.geometry.stride[1] for product, sink in self._outputs
         )
+        efficient = math.ceil(max(widths, default=0))
         wide = Tiling.of(self._scopes, core, self._grid, (rows, max(columns, efficient)))
-        is_small = self._region_bytes(wide) <= _MAX_GATHERED_BYTES and (
-            threads == 1 or wide.region_count >= 4 * threads
+        is_shared_out = threads == 1 or wide.region_count >= 4 * threads
+        gathers = (
+            is_shared_out
+            and self._region_bytes(wide) <= _MAX_GATHERED_BYTES
+            and core[1] < min(efficient, self._size[1])
         )
-        gathers = is_small and core[1] < min(efficient, self._size[1])
         tiling = wide if gathers else Tiling.of(self._scopes, core, self._grid, (rows, columns))
-        return self._blocks.in_swaths(tiling, self._halo) if self._blocks else tiling, gathers
+        return blocks.in_swaths(tiling, self._halo) if blocks else tiling, gathers
 
     def _region_bytes(self, tiling: Tiling) -> int:
         """Of its outputs, and of a flag for each."""

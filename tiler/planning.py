@@ -99,7 +99,7 @@ class Plan:
         tallies = [predict(plan, self._preprocessing, None if self._copiers else self._blocks) for plan in self._passes]
         plane = Tally.sum(tallies)
         if self._blocks and self._copiers:
-            snapped = Box(*map(Span.snapped, self._area_read, self._blocks.size))
+            snapped = Box(*map(Span.snapped, self._area_read, self._blocks.copy_size))
             plane.decoded_pixels = snapped.intersect(Box.of(self._blocks.image)).area
         return self._stats(Tally.sum([plane] * math.prod(self._planes)))
 
@@ -114,6 +114,7 @@ class Plan:
             *self._remarks(),
             ("input", f"{'x'.join(map(str, shape))} {self.source.dtype}{padding}{planes}"),
             *(("note", note) for note in self.source.notes),
+            *(("note", note) for _, sink in self._outputs.planned for note in sink.notes),
             *(
                 ("output", f"{product.spec.name}: {product.spec}; {product.head.geometry}")
                 for product, _ in self._outputs.planned
@@ -159,13 +160,24 @@ class Plan:
         if not self._copiers:
             yield Feed(raster.source, bands, raster.validity), 0
             return
-        with spilled(raster.source, bands, self._area_read, self._outputs.scratch_folder, self._copiers) as (
+        with spilled(raster.source, bands, self._is_read, self._outputs.scratch_folder, self._copiers) as (
             copy,
             pixels,
         ):
             yield Feed(copy, None, raster.validity), pixels
 
-    @property
+    def _is_read(self, box: Box) -> bool:
+        """Whether any kept output may depend on it. What else is computed, from the zeros of a hole, is dropped."""
+        if not box.intersect(self._area_read).area:
+            return False
+        if self._mask is None or len(self._passes) > 1 or self._settings.blend:
+            return True
+        grids = [[head.geometry[axis] for head in self.heads] for axis in AXES]
+        reach = [max(2 * (one.halo + one.alignment + math.ceil(abs(one.offset))) for one in some) for some in grids]
+        margins = [reach[axis] + self.padded_size[axis] - self._preprocessing.shape[axis] for axis in AXES]
+        return self._mask.keeps_any(Box(*map(Span.grown, box, margins)))
+
+    @cached_property
     def _area_read(self) -> Box:
         spans = []
         for axis in AXES:

@@ -17,6 +17,13 @@ IMAGE = Box.of(PIXELS.shape)
 PATIENCE = 20  # seconds until a deadlock fails the test
 
 
+@pytest.fixture(autouse=True, scope="module")
+def small_entries():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tiler.io.blocks.SMALLEST_ENTRY_BYTES", 32 * 32 * 8)
+        yield
+
+
 class Hooked(Lazy):
     def __init__(self, before_read):
         super().__init__(PIXELS, (64, 64, 2))
@@ -62,7 +69,7 @@ def test_strips_are_decoded_once_for_all_the_windows_across_them():
 def test_tiny_blocks_are_fetched_in_batches():
     lazy = Lazy(PIXELS, (2, 2, 2))
     read(cached(lazy), IMAGE)
-    assert len(lazy.calls) == 13
+    assert len(lazy.calls) == 7  # one for each row of 32x32 entries
 
 
 def test_only_the_wanted_bands_are_decoded():
