@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+from tests.graphs import image, model
 from tests.operation_cases import CASES, kernel_names
 from tests.oracle import assert_matches_onnxruntime
 from tiler.models.native.conv_layers import WINOGRAD_CHANNELS
@@ -24,3 +26,8 @@ def test_every_scheme_and_register_tile_has_a_case(target):
     methods = ["direct", *(f"winograd:{taps}:{stride}" for taps, stride in WINOGRAD_CHANNELS)]
     for method in methods:
         assert sum(name.startswith(method) for name in used) >= len(target.tiles)
+
+
+def test_a_quotient_that_is_whole_stays_whole():
+    multiples = np.arange(41, 41 * 101, 41, dtype=np.float32).reshape(10, 10, 1)
+    assert_matches_onnxruntime(model((image(1) / 41).Floor()), multiples)

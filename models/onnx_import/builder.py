@@ -20,13 +20,15 @@ _PROBES = [(23040 * 7, 23040 * 11), (23040 * 13, 23040 * 17)]
 
 
 class Builder:
-    def __init__(self, declared: tuple[int | None, int | None]) -> None:
+    def __init__(self, declared: tuple[int | None, int | None], has_steps: bool) -> None:
+        self.has_steps = has_steps  # whether the graph rounds or compares, so that a last bit can change a result
         self.nodes: list[Node] = []
         self.requirements: list[Requirement] = []
         self.declared = declared  # the height and width that the file fixes
         sizes: list[Size] = [(declared[0] or rows, declared[1] or columns) for rows, columns in _PROBES]
         self.probes = [Evaluator(size) for size in sizes]
         self.large_probes = [Evaluator(size) for size in _PROBES]  # whatever size the file declares
+        self.size_bound: dict[int, str] = {}  # by axis, a node with a constant that was worked out for that size
 
 
 @dataclass
@@ -76,6 +78,18 @@ class Call:
         """Its value at the declared size, or at a large one."""
         return self.builder.probes[0](value)
 
+    def rely_on_declared_size(self, axis: int) -> None:
+        """This node's constant is carried over to other sizes, which holds only where every map rounds alike."""
+        self.builder.size_bound.setdefault(axis, self.label)
+
+    def earlier_size(self, axis: int, length: int) -> Extent | None:
+        """That of the latest map which has this length at the declared size."""
+        sizes = (node.size[axis] for node in reversed(self.builder.nodes) if node.size and self.builder.declared[axis])
+        size = next((size for size in sizes if self.probe(size) == length), None)
+        if size is not None:
+            self.rely_on_declared_size(axis)
+        return size
+
     def require(self, axis: int, left: Extent, right: Extent) -> None:
         if left is not right:
             self.builder.requirements.append(Requirement(axis, left, right, self.label))
@@ -124,6 +138,12 @@ class Call:
     def vector(self, values: float | np.ndarray) -> Tensor:
         array = np.atleast_1d(values).astype(np.float32)
         return Tensor(self.node(Constant(array), [], len(array), None), (channel_axis(len(array)),), None, array.dtype)
+
+    def size_as_scalar(self, number: Symbolic) -> Tensor:
+        if number.values.size != 1:
+            raise Refusal("it mixes several of the image's sizes into its pixels")
+        node = self.node(Constant(number.values.item(), is_of_size=True), [], 1, None)
+        return Tensor(node, ((),) * number.values.ndim, None, number.dtype)
 
 
 Rule = Callable[[Call], Any]

@@ -188,7 +188,7 @@ def _binary(call: Call, function: str, a: Any, b: Any) -> Tensor:
                 return call.epilogue(x, bias=-values) if x is a else call.epilogue(x, gain=-1.0, bias=values)
             case "multiply":
                 return call.epilogue(x, gain=values)
-            case "divide" if x is a and np.all(values):
+            case "divide" if x is a and np.all(values) and not call.builder.has_steps:
                 return call.epilogue(x, gain=1 / values)
             case "max":
                 return call.epilogue(x, activation="clamp", low=values)
@@ -197,9 +197,8 @@ def _binary(call: Call, function: str, a: Any, b: Any) -> Tensor:
     return _broadcast(call, function, a, b)
 
 
-def _broadcast(call: Call, function: str, *operands: Any) -> Tensor:
-    if any(isinstance(operand, Symbolic) for operand in operands):
-        raise Refusal("it mixes the image's size into its pixels")
+def _broadcast(call: Call, function: str, *given: Any) -> Tensor:
+    operands = [call.size_as_scalar(operand) if isinstance(operand, Symbolic) else operand for operand in given]
     rank = max(operand.rank if isinstance(operand, Tensor) else operand.ndim for operand in operands)
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     axes = _common_axes([((),) * (rank - tensor.rank) + tensor.axes for tensor in tensors])

@@ -1,7 +1,8 @@
 """Walks an ONNX graph, and applies each node's rule."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,18 @@ import onnx
 import onnx.inliner
 
 from tiler.errors import ModelError, NotLocalError, TilerError, UnsupportedError
-from tiler.models.formula import IMAGE_SIZE
-from tiler.models.graph import Graph, Output
+from tiler.models.formula import IMAGE_SIZE, apply
+from tiler.models.graph import Graph, Output, Requirement
 from tiler.models.onnx_import import elementwise, reductions, reshaping, resizing, slicing, sliding  # noqa: F401
 from tiler.models.onnx_import.builder import RULES, Builder, Call, Rule
 from tiler.models.onnx_import.folding import fold
 from tiler.models.onnx_import.signature import ImageInput, image_input
-from tiler.models.onnx_import.values import COLUMNS, ROWS, Axis, Factor, NotLocal, Refusal, Tensor, channel_axis
+from tiler.models.onnx_import.values import COLUMNS, ROWS, Axis, Factor, NotLocal, Parts, Refusal, Tensor, channel_axis
 from tiler.models.operations import Input
+from tiler.models.reach import at_large_size
 
 MAX_NODES = 100_000
+_STEPS = ("Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round", "Sign")
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _SPATIAL_AXES: dict[str, Axis] = {"H": (Factor(ROWS),), "W": (Factor(COLUMNS),)}
 
@@ -50,7 +53,8 @@ class _Import:
         self._opset = max(
             (entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS), default=0
         )
-        self._builder = Builder((image.length(layout, "H"), image.length(layout, "W")))
+        has_steps = any(map(_is_step, model.graph.node))
+        self._builder = Builder((image.length(layout, "H"), image.length(layout, "W")), has_steps)
         self._values: dict[str, Any] = {"": None}
         self.progress = 0
 
@@ -69,7 +73,14 @@ class _Import:
         rows, columns = self._builder.declared
         declared = (rows, columns) if rows and columns else None
         graph = Graph(tuple(self._builder.nodes), outputs, tuple(self._builder.requirements), declared)
-        return graph.with_nodes(graph.nodes)
+        graph = graph.with_nodes(graph.nodes)
+        return replace(graph, requirements=(*graph.requirements, *self._like_the_declared_size(graph)))
+
+    def _like_the_declared_size(self, graph: Graph) -> Iterator[Requirement]:
+        for axis, label in self._builder.size_bound.items():
+            period = at_large_size(graph).alignment(axis)
+            declared = self._builder.probes[0](IMAGE_SIZE[axis])
+            yield Requirement(axis, apply("mod", IMAGE_SIZE[axis], period), declared % period, label)
 
     def _input(self) -> Tensor:
         channels = self._image.length(self._layout, "C") or self._first_conv_channels()
@@ -112,7 +123,7 @@ class _Import:
                 raise value
         if node.domain not in _STANDARD_DOMAINS or any(entry.HasField("g") for entry in node.attribute):
             raise Refusal("it is a custom operator, or holds a graph of its own")
-        if not any(isinstance(value, Tensor) for value in call.inputs):
+        if not any(isinstance(value, Tensor | Parts) for value in call.inputs):
             return fold(node, call)
         if call.operator not in self._rules:
             raise Refusal("there is no kernel for it")
@@ -136,6 +147,13 @@ class _Import:
         letters = {axis: letter for letter, axis in _SPATIAL_AXES.items()} | {(): "1"}
         layout = "".join(letters.get(axis, "C") for axis in x.axes).replace("1", "N", "N" in self._layout)
         return Output(name, x.node.name, has_channel_axis, dtype.name, x.returns, layout)
+
+
+def _is_step(node: onnx.NodeProto) -> bool:
+    floats = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+    return node.op_type in _STEPS or (
+        node.op_type == "Cast" and not any(to.i in floats for to in node.attribute if to.name == "to")
+    )
 
 
 def _needed_nodes(graph: onnx.GraphProto) -> list[tuple[int, onnx.NodeProto]]:
