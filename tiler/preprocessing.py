@@ -119,7 +119,7 @@ class Preprocessing:
         if self._steps and pixels.dtype.kind != "f":
             raise OptionError(f"The model takes {pixels.dtype} pixels, which mean= and std= would spoil. Omit them.")
         for function, values in self._steps:
-            rows = pixels.reshape(len(pixels), -1)  # a view: an executor's pixels are adjacent within a row
+            rows = pixels.reshape(len(pixels), -1, copy=False)  # an executor's pixels are adjacent within a row
             typed = values.astype(pixels.dtype)
             for first in range(0, rows.shape[1], len(typed)):
                 part = rows[:, first : first + len(typed)]
