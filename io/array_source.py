@@ -73,7 +73,7 @@ class SliceableSource:
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         first, stop = (0, self.shape[2]) if bands is None else (min(bands), max(bands) + 1)
         try:
-            sliced = self._array[self._layout.index(*box.slices, slice(first, stop))]
+            sliced = self._array[self._layout.key(*box.slices, slice(first, stop))]
             stored = np.asarray(sliced)
         except Exception as error:  # the object is the caller's, and may raise anything
             raise SourceError(

@@ -32,7 +32,7 @@ def open_bands(files: Sequence[Any], options: OpenOptions, open_one: Callable[[A
     if not all(_on_one_grid(bands[0], band) for band in bands[1:]):
         grids = "".join(f"\n  {file}: {_describe_grid(band)}" for file, band in zip(files, bands, strict=True))
         raise SourceError(f"The band files lie on different grids. Resample them to one, as with gdalwarp:{grids}")
-    nodata = tuple(band.nodata and band.nodata[0] for band in bands)
+    nodata = tuple(band.nodata[0] if band.nodata else None for band in bands)
     masks = [band.validity for band in bands if band.validity]
     stack = StackSource([band.source for band in bands])
     block_bytes = math.prod(stack.blocks or (0,)) * len(bands) * stack.dtype.itemsize

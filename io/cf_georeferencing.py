@@ -111,7 +111,7 @@ def _is_on(row: tuple[float, ...], swath: Coordinate) -> bool:
     """Whether one row of a transform gives the swath's corners."""
     corners = [(r, c) for r in (0, swath.values.shape[0] - 1) for c in (0, swath.values.shape[1] - 1)]
     values = np.concatenate([swath.read(slice(r, r + 1), slice(c, c + 1))[0] for r, c in corners])
-    return _agree(values, (np.array(corners)[:, ::-1] + 0.5) @ row[:2] + row[2], np.hypot(*row[:2]))
+    return _agree(values, (np.array(corners)[:, ::-1] + 0.5) @ row[:2] + row[2], np.hypot(row[0], row[1]))
 
 
 def _agree(values: np.ndarray, expected: np.ndarray, step: float) -> bool:

@@ -13,8 +13,8 @@ from tiler.errors import SourceError
 T = TypeVar("T")
 
 MAX_BYTES = 16 << 20
-_COMMENT = re.compile(r"^\s*;.*$", re.MULTILINE)
-_ENTRY = re.compile(r"^([^=\n{}]+)=(\s*\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}|.*)", re.MULTILINE)
+_COMMENT = re.compile(r"^\s*[;#].*$", re.MULTILINE)
+_ENTRY = re.compile(r"^([^=\n{};#]+)=(\s*\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}|.*)", re.MULTILINE)
 
 
 class EnviHeader:
@@ -25,15 +25,14 @@ class EnviHeader:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES)
         text = "\n".join(data.decode(json.detect_encoding(data), "replace").splitlines())  # what we use is ASCII
-        text = _COMMENT.sub("", text)
-        if not text.lstrip().upper().startswith("ENVI"):
+        if not _COMMENT.sub("", text).lstrip().upper().startswith("ENVI"):
             raise SourceError(f"{path} is not an ENVI header: its first line is not ENVI. Add it, if that is all.")
         self._values: dict[str, list[str]] = {}
         for key, value in _ENTRY.findall(text):
             key, value = " ".join(key.lower().replace("_", " ").split()), " ".join(value.split())
             if value.startswith("{") and not value.endswith("}"):
                 raise SourceError(f"{path} is truncated or corrupt: the brace after '{key} =' is not closed. Close it.")
-            value = value[1:-1] if value.startswith("{") else value.partition(";")[0]
+            value = value[1:-1] if value.startswith("{") else re.split("[;#]", value)[0].strip("\"' ")
             if value.strip():
                 self._values.setdefault(key, []).append(value.strip())
 

@@ -71,7 +71,7 @@ def _open(path: Path, header: EnviHeader, options: OpenOptions) -> Raster:
         if (spare := path.stat().st_size - offset - math.prod(shape) * dtype.itemsize) > 0:
             if header.text("header offset") is None:
                 raise header.leaves_open("header offset", f"{spare} if the spare bytes come first, or 0 if last")
-            notes = (f"{path.name} has {spare:,} bytes more than its header describes. They are not read.",)
+            notes = (f"{path.name} has more bytes than its header describes. The last {spare:,} are not read.",)
     raster = raster_over(
         str(path),
         Variable(array),

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiler.geometry import Box, Size
 from tiler.io import validity
-from tiler.io.copying import copy_bands, spaced_planes
+from tiler.io.copying import copy_bands
 from tiler.io.decoder_memory import whole_image_bytes
 from tiler.io.gdal_handles import Handles, bounded_cache, open_dataset, reading
 from tiler.io.georeferencing import ControlPoint, Georeferencing
@@ -53,9 +53,12 @@ class GdalSource:
             read = dataset.read_masks if self._is_mask else dataset.read
             for rows in box.rows.cut(self._piece[0]):
                 for columns in box.columns.cut(self._piece[1]):
-                    planes = spaced_planes(len(indexes), rows.size, columns.size, self.dtype)
-                    read(indexes, out=planes, window=(rows, columns))
-                    copy_bands(planes.transpose(1, 2, 0), out[Box(rows, columns).relative_to(box).slices])
+                    part = out[Box(rows, columns).relative_to(box).slices]
+                    is_direct = part.dtype == self.dtype and min(part.strides) > 0  # GDAL casts unlike NumPy
+                    pixels = part if is_direct else np.empty(part.shape, self.dtype)
+                    read(indexes, out=pixels.transpose(2, 0, 1), window=(rows, columns))
+                    if not is_direct:
+                        copy_bands(pixels, part)
 
     def spooled(self) -> Spool:
         """For a file that only decodes forwards, where any step back would start again from the top."""
@@ -90,6 +93,7 @@ def georeferencing_of(dataset: Any) -> Georeferencing | None:
         gcps=tuple(ControlPoint(p.row, p.col, p.x, p.y, p.z or 0.0, p.id or "", p.info or "") for p in points),
         gcps_crs=points_crs.to_wkt() if points_crs else None,
         rpcs=dataset.rpcs.to_dict() if dataset.rpcs else None,
+        units=dataset.tags().get("TRANSFORM_UNITS"),  # of our own outputs
     )
     return None if found == Georeferencing() else found
 

@@ -45,7 +45,7 @@ class Layout(NamedTuple):
         by_axis = {"H": rows, "W": columns, "B": bands}
         return tuple(by_axis[axis] for axis in self.plane_axes)
 
-    def index(self, rows: slice, columns: slice, bands: slice) -> tuple[slice | int, ...]:
+    def key(self, rows: slice, columns: slice, bands: slice) -> tuple[slice | int, ...]:
         """What takes that part of the plane from the stored array."""
         parts, plane = iter(self.stored(rows, columns, bands)), iter(self.plane)
         return tuple(next(parts) if axis in RASTER_AXES else next(plane) for axis in self.axes)
@@ -58,7 +58,7 @@ class Layout(NamedTuple):
 
     def plane_of(self, array: np.ndarray) -> np.ndarray:
         """An HxWxB view of the whole stored array."""
-        return self.as_raster(np.asarray(array)[self.index(slice(None), slice(None), slice(None))])
+        return self.as_raster(np.asarray(array)[self.key(slice(None), slice(None), slice(None))])
 
 
 def axis_named(dimension: str | None) -> str | None:

@@ -75,6 +75,7 @@ def with_values(raster: Raster, declared: Declared, options: OpenOptions) -> Ras
     """`raster` gives stored values. The result gives those of the format's usual reader, or what `options` ask for."""
     count = raster.source.shape[2]
     missing = _missing(raster, declared, options)
+    notes: tuple[str, ...]
     if declared.unpacked_dtype is None and options.scale is None and options.offset is None:
         notes = (
             (f"The file declares {_describe(declared)}, which is not applied. Pass scale= and offset= to apply it.",)

@@ -45,7 +45,7 @@ FILES = {
     "deflate.mat": partial(writers.matlab, pixels=PIXELS),
     "hdf5.mat": partial(writers.matlab_hdf5, pixels=FLOATS),
 }
-CHECKSUMMED = [name for name in FILES if name.startswith(("deflate", "gzip"))] + ["a.png"]
+CHECKSUMMED = [name for name in FILES if name.startswith(("deflate", "gzip", "a.png")) and name != "deflate.tif"]
 
 
 def refusal(path):
@@ -71,6 +71,18 @@ def test_overwritten_in_the_middle(tmp_path, name):
     data[middle : middle + 64] = bytes(range(64))
     path.write_bytes(data)
     assert name in refusal(path)
+
+
+@pytest.mark.parametrize("compress", ["deflate", "lzw", "zstd", "jpeg"])
+@pytest.mark.parametrize("filler", [b"\0", b"\xff"])
+def test_a_geotiff_tile_that_is_overwritten(tmp_path, compress, filler):
+    path = writers.gdal(tmp_path / "a.tif", PIXELS, **TILES, compress=compress)
+    with writers.open_quietly(path) as dataset:
+        offset, size = (int(dataset.get_tag_item(f"BLOCK_{item}_1_1", "TIFF", bidx=1)) for item in ("OFFSET", "SIZE"))
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(filler * size)
+    assert "a.tif" in refusal(path)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "jpeg.tif"])

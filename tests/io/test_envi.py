@@ -64,6 +64,8 @@ AS_PEOPLE_SAVE_IT = {
     "tabs": lambda text: text.replace("=", "\t=\t").replace("\n", " \n\t"),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n\n").rstrip(),
     "comments": lambda text: text.replace("\nsamples = 7", "\n; bands = {9\nsamples = 7 ; columns"),
+    "a title": lambda text: "# \u0441\u0446\u0435\u043d\u0430\n" + text,
+    "quotes": lambda text: text.replace("= bip", '= "bip"'),
     "entries in the description": lambda text: text.replace("a test", "a test {1}\nbands = 9\nlines = 2"),
     "a long line": lambda text: text.replace("\nsamples", f"\nfwhm = {{{'1.0, ' * 4000}1.0}}\nsamples"),
     "optional keys absent": without("header offset", "file type"),

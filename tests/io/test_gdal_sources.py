@@ -74,7 +74,7 @@ def test_gdals_cache_is_bounded_while_we_read_and_the_callers_afterwards(tmp_pat
         "tiler.io.gdal_source.copy_bands", lambda *_: limits.append(rasterio.env.get_gdal_config("GDAL_CACHEMAX"))
     )
     before = rasterio.env.get_gdal_config("GDAL_CACHEMAX")
-    raster[:]
+    raster.source.read(Box.of(PIXELS.shape), np.empty(PIXELS.shape))
     assert limits[0] < raster.bytes_per_reader < 16 << 20
     assert rasterio.env.get_gdal_config("GDAL_CACHEMAX") == before
 
@@ -84,7 +84,7 @@ def test_a_second_reader_never_opens_a_file_that_has_replaced_the_first(tmp_path
     writers.gdal(tmp_path / "b.tif", PIXELS + 1).replace(tmp_path / "a.tif")
     monkeypatch.setattr("tiler.io.gdal_source.copy_bands", lambda *_: raster[:])  # while the first handle is lent
     with pytest.raises(SourceError, match="has changed"):
-        raster[:]
+        raster.source.read(Box.of(PIXELS.shape), np.empty(PIXELS.shape))
 
 
 @pytest.mark.parametrize("internal", [True, False])
