@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiler.geometry import AXES, Box, Size, Span, round_up
+from tiler.geometry import AXES, Box, Size, Span
 from tiler.io.protocols import Source
 
 # Smaller blocks are cached in groups: each entry costs time on every read, and each call to a library far more.

@@ -202,5 +202,5 @@ def test_refusals(options, message):
 
 def test_the_mask_is_never_overwritten(tmp_path):
     np.save(tmp_path / "mask.npy", np.ones((4, 4)))
-    with pytest.raises(tiler.TilerError, match="mask.npy"):
+    with pytest.raises(tiler.TilerError, match=r"mask\.npy"):
         tiler.run(BOX3, ones_with(1), tmp_path / "mask.npy", mask=tmp_path / "mask.npy", overwrite=True)
