@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tiler.geometry import Box, Size
-from tiler.io import validity
+from tiler.io import deflate_tiff, validity
 from tiler.io.copying import copy_bands
 from tiler.io.decoder_memory import whole_image_bytes
 from tiler.io.gdal_handles import Handles, bounded_cache, open_dataset, reading
@@ -124,7 +124,7 @@ def _raster(dataset: Any, handles: Handles, mask_handles: Handles, path: Path | 
 
     def readable(source: GdalSource) -> Source:
         if not forwards:
-            return source
+            return deflate_tiff.checked(source, dataset, path) if path and source is pixels else source
         spools.append(source.spooled())
         return spools[-1].source(Layout("HWB", source.shape, source.dtype))
 

@@ -4,13 +4,17 @@ import threading
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 import xarray
 from numpy.testing import assert_array_equal
 
 import tiler
+from tests.children import output_of, start
 from tests.graphs import box, conv, image, model, noise
+from tests.io import writers
 from tiler import decoding
+from tiler.io.deflate_tiff import DeflateSource
 
 BOX9 = model(box(image(2), 9))
 PIXELS = noise(1100, 2600, 2)
@@ -109,3 +113,39 @@ def test_further_axes_are_looped_over_and_kept():
     assert report.stats.tiles == plan.stats.tiles == 3 * 12
     for plane, result in zip(cube, report.output, strict=True):
         assert_array_equal(result.transpose("y", "x", ...), tiler.run(BOX9, plane.values, axes="BHW"))
+
+
+def test_each_strip_of_a_geotiff_is_decoded_once(tmp_path, monkeypatch):
+    pixels = np.broadcast_to(np.arange(2048, dtype=np.uint8)[:, None, None], (2048, 8192, 4))
+    path = writers.gdal(tmp_path / "strips.tif", pixels, compress="deflate", blockysize=1, photometric="minisblack")
+    decodes, read_block = Counter(), DeflateSource._read_block
+
+    def counted(self, part, *others):
+        decodes[part.rows.start] += 1
+        read_block(self, part, *others)
+
+    monkeypatch.setattr(DeflateSource, "_read_block", counted)
+    result = tiler.run(lambda x: x[..., 0], path, core=96, halo=4, check=False, threads=2)
+    assert_array_equal(result, pixels[..., 0])
+    assert len(decodes) == 2048 and decodes.total() <= 1.1 * 2048
+
+
+WITHIN_BUDGET = """
+import sys, rasterio, tifffile, imagecodecs, tiler
+from bench.memory import peak_meter
+model, peak = tiler.load(sys.argv[1]), peak_meter()
+before = peak()
+tiler.run(model, sys.argv[2], sys.argv[3], output="labels", memory="256MiB")
+print(peak() - before)
+"""
+
+
+def test_a_large_tiled_geotiff_stays_within_the_budget(tmp_path):
+    side, paths = 16384, [tmp_path / name for name in ("net.onnx", "scene.tif", "classes.tif")]
+    onnx.save(model(conv(image(2), 1, 3)), paths[0])
+    tiler.load(paths[0])
+    grid = {"height": side, "width": side, "count": 2, "dtype": "uint8", "tiled": True, "compress": "packbits"}
+    with writers.open_quietly(paths[1], "w", driver="GTiff", **grid) as scene:  # 512 MiB, which GDAL decodes
+        for top in range(0, side, 256):
+            scene.write(np.full((2, 256, side), 7, np.uint8), window=((top, top + 256), (0, side)))
+    assert float(output_of(start(WITHIN_BUDGET, *paths)).splitlines()[-1]) < 256

@@ -60,9 +60,8 @@ class Plan:
 
         has_gaps = preprocessing.has_gaps or mask is not None
         products = postprocessing.products(self.heads, region, has_gaps)
-        self._outputs = Outputs(
-            products, out, postprocessing.gives_dict, [source, *([mask.raster] if mask else [])], settings
-        )
+        self._rasters = [source, mask.raster] if mask else [source]
+        self._outputs = Outputs(products, out, postprocessing.gives_dict, self._rasters, settings)
         self._blocks = Blocks.of(source.source, preprocessing.bands)
         inputs = Inputs(source, self._blocks, has_gaps, mask.cache_bytes + mask.raster.resident_bytes if mask else 0)
         rows, columns = (
@@ -74,13 +73,14 @@ class Plan:
         self.core, self.threads = self._passes[-1].tiling.core, max(plan.threads for plan in self._passes)
         self.projected_bytes = max(plan.projected_bytes for plan in self._passes)
         copy_bytes = self._area_read.area * self._blocks.pixel_bytes if self._blocks and self._copiers else 0
-        self.scratch_bytes = (
-            self._executor.scratch_bytes + copy_bytes + sum(sink.scratch_bytes for _, sink in self._outputs.planned)
-        )
+        users = (self._executor, *self._rasters, *(sink for _, sink in self._outputs.planned))
+        self.scratch_bytes = copy_bytes + sum(user.scratch_bytes for user in users)
         self._planes = tuple(axis.size for axis in source.further_axes)
 
     def run(self) -> Report:
         start = perf_counter()
+        for raster in self._rasters:
+            raster.use_scratch(self._outputs.scratch_folder)
         seam_error = self._check_seams() if self._settings.check else None
         checked = perf_counter()
         pixels = math.prod(self._planes) * sum(math.prod(plan.tiling.size) for plan in self._passes)

@@ -45,7 +45,7 @@ FILES = {
     "deflate.mat": partial(writers.matlab, pixels=PIXELS),
     "hdf5.mat": partial(writers.matlab_hdf5, pixels=FLOATS),
 }
-CHECKSUMMED = [name for name in FILES if name.startswith(("deflate", "gzip", "a.png")) and name != "deflate.tif"]
+CHECKSUMMED = [name for name in FILES if name.startswith(("deflate", "gzip", "a.png"))]
 
 
 def refusal(path):
@@ -128,3 +128,12 @@ def test_truncated_after_it_was_opened(tmp_path, name):
         file.truncate(path.stat().st_size // 2)
     with pytest.raises(SourceError, match=name):
         raster[:]
+
+
+@pytest.mark.parametrize("layout", [TILES, {"blockysize": 8, "predictor": 2}, {**TILES, "interleave": "band"}])
+def test_any_changed_byte_of_a_deflated_geotiff_is_noticed(tmp_path, layout):
+    path = writers.gdal(tmp_path / "a.tif", pixels=PIXELS, compress="deflate", **layout)
+    data = path.read_bytes()
+    for at in range(len(data) // 2, len(data) - 500, 211):
+        path.write_bytes(data[:at] + bytes([data[at] ^ 0x15]) + data[at + 1 :])
+        assert "a.tif" in refusal(path)
