@@ -34,7 +34,7 @@ class ArraySink:
     def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None, plane: Plane = ()) -> None:
         self._store(box, pixels, plane)
         if self._missing is not None:
-            self._missing[*plane, *box.slices].T[...] = False if valid is None else ~valid.T  # over every channel
+            self._missing[index_of(box, plane)].T[...] = False if valid is None else ~valid.T  # over every channel
 
     def commit(self) -> Any:
         return self._array
@@ -43,7 +43,7 @@ class ArraySink:
         """Nothing here is ours to remove."""
 
     def _store(self, box: Box, pixels: np.ndarray, plane: Plane) -> None:
-        np.asarray(self._array)[*plane, *box.slices] = pixels
+        np.asarray(self._array)[index_of(box, plane)] = pixels
 
 
 class MemorySink(ArraySink):
@@ -86,7 +86,7 @@ class MappedSink(ArraySink):
             raise SinkError(f"Cannot fill {self._mapping.path}: {error.strerror}. Make room on its disk.") from error
 
     def _store(self, box: Box, pixels: np.ndarray, plane: Plane) -> None:
-        window = self._pixels[*plane, *box.slices]
+        window = self._pixels[index_of(box, plane)]
         for piece in self._mapping.pieces(window):
             window[piece] = pixels[piece]
 
@@ -103,7 +103,11 @@ class SliceableSink(ArraySink):
 
     def _store(self, box: Box, pixels: np.ndarray, plane: Plane) -> None:
         with self._lock:
-            assign(self._array, (*plane, *box.slices), pixels.copy(), f"{box} of the {type(self._array).__name__}")
+            assign(self._array, index_of(box, plane), pixels.copy(), f"{box} of the {type(self._array).__name__}")
+
+
+def index_of(box: Box, plane: Plane) -> tuple[int | slice, ...]:
+    return (*plane, *box.slices)
 
 
 def assign(array: Any, index: tuple[Any, ...], pixels: np.ndarray, name: str) -> None:

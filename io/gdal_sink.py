@@ -15,7 +15,7 @@ from tiler.io.gdal_handles import bounded_cache
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.path_sink import PathOptions, PathSink
 from tiler.io.protocols import OutputSpec, Plane
-from tiler.io.sidecars import namesake, own_sidecars, shared_sidecars
+from tiler.io.sidecars import namesakes, own_sidecars, shared_sidecars, world_file
 from tiler.io.tiff_header import quiet_rasterio, tiff_header
 from tiler.io.tiff_tiles import TileFile
 
@@ -26,8 +26,8 @@ class GdalSink(PathSink):
     chunks: Size
 
     def __init__(self, path: Path, spec: OutputSpec, options: PathOptions) -> None:
-        if spec.further_axes:
-            names = ", ".join(axis.name for axis in spec.further_axes)
+        names = ", ".join(axis.name for axis in spec.further_axes)
+        if any(size > 1 for size in spec.further_shape):
             raise SinkError(
                 f"{path.name} holds one image, but the output also has the axes {names}. "
                 "Write a .zarr or .npy, or pass one plane of the input."
@@ -36,6 +36,8 @@ class GdalSink(PathSink):
         for module in ("rasterio", "tifffile", "imagecodecs"):
             import_extra(module, "geo", f"Writing {path.suffix} needs it:")
         super().__init__(path, spec, options)
+        if names:
+            self.notes += (f"{path.name} leaves out the axes {names}, of size 1.",)
         self._where = where = spec.georeferencing or Georeferencing()
         is_placed = where.transform or where.gcps or where.rpcs
         self._unheld = [] if is_placed else [name for name, values in where.coordinates.items() if values.axes]
@@ -96,14 +98,21 @@ class GdalSink(PathSink):
 
     def _stale_sidecars(self, path: Path) -> list[Path]:
         shared = shared_sidecars(path)
-        if shared and (other := namesake(path)):
+        others = namesakes(path) if shared or world_file(path).exists() else []
+        if twins := [other for other in others if world_file(other) == world_file(path) and world_file(path).exists()]:
+            raise _shared_error(world_file(path), twins[0], path)
+        if shared and others:
             where = self.spec.georeferencing
             if where and where.transform and all(sidecar.suffix.lower() == ".wld" for sidecar in shared):
                 return own_sidecars(path)  # our own transform takes precedence
-            raise SinkError(f"{shared[0]} would describe both {other.name} and {path.name}. Choose another name.")
+            raise _shared_error(shared[0], others[0], path)
         if shared and not self._options.overwrite:
             raise SinkError(f"{shared[0]} would describe {path.name}. Pass overwrite=True, or choose another name.")
         return own_sidecars(path) + shared
+
+
+def _shared_error(sidecar: Path, other: Path, path: Path) -> SinkError:
+    return SinkError(f"{sidecar} would describe both {other.name} and {path.name}. Choose another name.")
 
 
 def convert(staged: Any, path: Path, is_whole: Callable[[Path], bool], **options: Any) -> None:

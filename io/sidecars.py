@@ -10,7 +10,7 @@ NPY_VALID = ".valid.npy"
 
 _AFTER_NAME = (AUXILIARY, MASK, ".ovr", ".aux", ".msk.ovr", ".msk.aux.xml", ".ovr.aux.xml", "w")
 _AFTER_STEM = (".wld", ".tab", ".aux", ".rpb", "_rpc.txt")
-_NO_RASTERS = (".npy", ".zarr", ".txt", ".json", ".xml", ".prj", ".log", ".csv", ".onnx", ".py")
+_NO_RASTERS = ("", ".npy", ".zarr", ".txt", ".json", ".xml", ".prj", ".log", ".csv", ".onnx", ".py")
 
 
 def beside(path: Path, ending: str) -> Path:
@@ -32,11 +32,11 @@ def shared_sidecars(path: Path) -> list[Path]:
     return _existing(path, path.stem, _AFTER_STEM)
 
 
-def namesake(path: Path) -> Path | None:
-    """Another file of the same stem, to which the shared sidecars may belong."""
+def namesakes(path: Path) -> list[Path]:
+    """Other files of the same stem, to which the shared sidecars may belong."""
     known = {path, *own_sidecars(path), *shared_sidecars(path)}
     others = (other for other in path.parent.glob(f"{glob.escape(path.stem)}.*") if other not in known)
-    return next((other for other in others if other.stem == path.stem and other.suffix not in _NO_RASTERS), None)
+    return [other for other in others if other.stem == path.stem and other.suffix not in _NO_RASTERS]
 
 
 def _existing(path: Path, start: str, endings: Iterable[str]) -> list[Path]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tiler.extras import import_extra
 from tiler.geometry import AXES, Box, Span, round_up
-from tiler.io.array_sink import ArraySink, assign
+from tiler.io.array_sink import ArraySink, assign, index_of
 from tiler.io.chunking import chunk_side, constant_pixel
 from tiler.io.labelling import VALID, VALID_ATTRIBUTES, Labelling, Variable, with_bands
 from tiler.io.path_sink import PathOptions, PathSink
@@ -32,7 +32,7 @@ class ZarrArraySink(ArraySink):
         self.chunks = (array.shards or array.chunks)[len(spec.further_axes) :][:2]
 
     def _store(self, box: Box, pixels: np.ndarray, plane: Plane) -> None:
-        assign(self._array, (*plane, *box.slices), pixels, f"{box} of {self._array.store_path}")
+        assign(self._array, index_of(box, plane), pixels, f"{box} of {self._array.store_path}")
 
 
 class ZarrSink(PathSink):
@@ -55,9 +55,9 @@ class ZarrSink(PathSink):
         name, pixels = f"{box} of {self.path}", pixels.astype(self.spec.dtype, copy=False)
         if constant_pixel(pixels) != self._fill.tobytes() * self.spec.channels:  # else it reads so already
             stored = np.moveaxis(pixels, 2, 0) if pixels.ndim > 2 else pixels
-            assign(self._array, self._per_axis((*plane, *box.slices), slice(None)), stored, name)
+            assign(self._array, self._per_axis(index_of(box, plane), slice(None)), stored, name)
         if self._valid is not None and (valid is None or valid.any()):
-            assign(self._valid, (*plane, *box.slices), np.ones(box.shape, bool) if valid is None else valid, name)
+            assign(self._valid, index_of(box, plane), np.ones(box.shape, bool) if valid is None else valid, name)
 
     def _create(self, partial: Path) -> None:
         import zarr

@@ -233,7 +233,15 @@ def test_a_sidecar_of_another_raster_is_neither_removed_nor_inherited(tmp_path):
         save(tmp_path, "a.png", BYTES, overwrite=True)
     with rasterio.open(save(tmp_path, "a.png", BYTES, georeferencing=WHERE)) as dataset:
         assert dataset.transform == Affine(*WHERE.transform)
-    assert (tmp_path / "a.wld").exists()
+    (tmp_path / "a.wld").rename(tmp_path / "a.jgw")
+    with pytest.raises(SinkError, match=r"a\.jgw would describe both a\.jpg and a\.jpeg"):
+        save(tmp_path, "a.jpeg", BYTES, overwrite=True)
+
+
+def test_further_axes_of_one_plane_fit_a_geotiff(tmp_path):
+    source = xarray.DataArray(BYTES[None], dims=("time", "y", "x"))
+    tiler.run(model(image(1).Relu()), source, tmp_path / "a.tif")
+    assert_array_equal(tifffile.imread(tmp_path / "a.tif"), BYTES)
 
 
 def test_no_file_of_the_input_is_replaced(tmp_path):

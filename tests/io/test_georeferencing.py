@@ -6,7 +6,7 @@ import cftime
 import numpy as np
 import pytest
 import rasterio
-import rioxarray  # noqa: F401  (adds .rio)
+import rioxarray
 import xarray
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal

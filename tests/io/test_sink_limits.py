@@ -27,4 +27,4 @@ def test_a_full_disk_is_an_error_that_leaves_the_old_output(tmp_path, name):
 def test_a_staged_format_is_converted_in_flat_memory(tmp_path, name):
     (first, declared), (larger, _) = in_child("measure", tmp_path, name, 2048, 6144)
     assert first <= declared
-    assert larger - first <= 16  # the pixels and their mask grow by 64 MiB
+    assert larger - first <= 32  # the pixels and their mask grow by 64 MiB, and GDAL's heap varies by some 20
