@@ -11,7 +11,7 @@ from tiler.geometry import AXES, AXIS_NAMES, AxisGeometry, Geometry, Size, Span,
 from tiler.models.executor import Head, Job
 from tiler.models.graph import Graph
 from tiler.models.graph_model import specialise
-from tiler.models.operations import Input, Pad, Statistic
+from tiler.models.operations import Constant, Input, Pad, Statistic
 from tiler.models.reach import LARGE_SIDE, derive_geometry
 from tiler.models.specialise import SizedGraph, next_size_taken
 
@@ -105,6 +105,8 @@ def _reasons_against_windows(sized: SizedGraph) -> Iterator[str]:
     for node in sized.nodes.values():
         if isinstance(node.operation, Statistic):
             yield f"{node.label} takes a statistic of the whole image"
+        elif isinstance(node.operation, Constant) and node.operation.is_of_size:
+            yield f"{node.label} mixes the image's size into its pixels"
         elif isinstance(node.operation, Pad) and node.operation.mode == "wrap":
             yield f"{node.label} pads each side of the image with the other"
         elif not all(sized.axis_map(node, axis).is_periodic for axis in AXES):

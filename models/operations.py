@@ -51,7 +51,8 @@ class Input(Operation):
 class Constant(Operation):
     """One value per channel."""
 
-    values: np.ndarray
+    values: Any
+    is_of_size: bool = False  # one number that follows from the image's size, as the count in a variance does
 
 
 @dataclass(frozen=True, eq=False)

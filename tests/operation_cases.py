@@ -245,6 +245,19 @@ def shuffles(x):
     case("channel shuffle", conv(grouped.Reshape(wide.Shape())))
     tokens = x.Reshape([0, 0, -1]).Transpose(perm=[0, 2, 1]).MatMul(noise(5, 5))
     case("pixels as tokens", tokens.Transpose(perm=[0, 2, 1]).Reshape(x.Shape()))
+    case("channels repeated", x.Tile([1, 2, 1, 1]), x.ReduceMax([1]).Tile([1, 3, 1, 1]))
+    halves, planes = x.SplitToSequence(np.int64(3), axis=1), x.SplitToSequence(axis=-3, keepdims=0)
+    case("chunks", halves.SequenceAt(np.int64(0)), halves.SequenceAt(np.int64(-1)), planes.SequenceAt(np.int64(2)))
+    case("chunks of given lengths", x.SplitToSequence([1, 4], axis=1).SequenceAt(np.int64(1)))
+    swap = {"perm": [1, 0, 2, 3]}
+    case("channels by a list", x.Transpose(**swap).GatherND([[2], [-1], [0]]).Transpose(**swap))
+    zeros, ones = op("Expand", 0.0, x.Shape(), dtype=FLOAT), x.ReduceMax([1]).Shape().ConstantOfShape(dtype=FLOAT) + 1
+    case("constants of the image's shape", concat(x, zeros), conv(op("Concat", x, ones, axis=1, channels=6)), x + ones)
+    case(
+        "Einsum",
+        x.Einsum(noise(3, 5), equation="bchw,oc->bohw"),
+        op("Einsum", noise(5, 2), x, equation="co, bchw->bohw"),
+    )
     case("squeeze and unsqueeze", conv(x.Squeeze([0]).Relu().Unsqueeze([0])))
 
 
@@ -357,6 +370,11 @@ def statistics(x):
     pooled = conv(y.GlobalAveragePool(), 6, 1).Relu()
     case("image pooling by Resize", conv(concat(y, resize_like(pooled, y, "linear"))))
     case("image pooling by Expand", concat(x.GlobalMaxPool().Expand(x.Shape()), x))
+    case("image pooling by Tile", concat(x.GlobalMaxPool().Tile(op("Concat", [1, 1], x.Shape(start=2), axis=0)), x))
+    count = x.Shape(start=2).ReduceProd(keepdims=0).CastLike(x)
+    case("division by the number of pixels", x * (x * x).ReduceSum([2, 3]) / (count - 1.0))
+    along = x.GlobalAveragePool().Reshape([1, 1, 5]).Conv(noise(1, 1, 3), noise(1), pads=[2, 0])
+    case("efficient channel attention", x * along.Reshape([1, 5, 1, 1]).Sigmoid())
     case("statistics at two strides", instance_norm(y) + resize_like(instance_norm(pool(y)), y))
     case("statistics of a padded image", instance_norm(unet(x)))
 

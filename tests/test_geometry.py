@@ -145,6 +145,40 @@ def test_a_declared_size_is_ignored():
     assert_matches_onnxruntime(model(unet(image(3, size=(256, 256)))), (36, 52, 3))
 
 
+def _resized_back(x, size, coordinates="half_pixel"):
+    half = conv(x, stride=2)
+    if size is None:
+        return resize_like(half, x, "linear", coordinates)
+    return half.Resize(None, None, [1, 1, size, size], mode="linear", coordinate_transformation_mode=coordinates)
+
+
+SIZE_BOUND = {  # the declared size, the model with that size or None, and the size that 21x30 is padded to
+    "whole factor": (16, _resized_back, (22, 30)),
+    "skip connection": (17, lambda x, size: _resized_back(x, size, "align_corners"), (21, 31)),
+    "cut to the image": (16, lambda x, size: resize(pool(x), 2).Slice([0, 0], [size or 2**62] * 2, [2, 3]), (22, 30)),
+    "centre crop": (
+        16,
+        lambda x, size: x.Slice([2, 2], [(size or 0) - 2] * 2, [2, 3]) + conv(x, 1, 5, pads=0),
+        (21, 30),
+    ),
+    "image pooling": (
+        16,
+        lambda x, size: x + x.GlobalMaxPool().Expand([1, 1, size, size] if size else x.Shape()),
+        (21, 30),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SIZE_BOUND)
+def test_constants_that_were_worked_out_for_the_declared_size(name):
+    size, network, (rows, columns) = SIZE_BOUND[name]
+    pixels = noise(21, 30, 1)
+    padded = np.pad(pixels, [(0, rows - 21), (0, columns - 30), (0, 0)], "reflect")
+    plan = tiler.plan(model(network(image(1, size=(size, size)), size)), pixels, core=8, executor="native")
+    assert plan.padded_size == (rows, columns)
+    assert_close(plan.run().output, onnxruntime_maps(model(network(x, None)), padded)[0][:21, :30])
+
+
 def test_an_image_smaller_than_an_unpadded_kernel_is_refused():
     with pytest.raises(GeometryError, match="no output for 3x20"):
         tiler.run(model(conv(x, kernel=5, pads=0)), noise(3, 20, 1))

@@ -182,6 +182,13 @@ def test_attention_loads_and_runs_as_one_window_or_blended():
     assert_close(tiler.eager(loaded, pixels), onnxruntime_maps(proto, pixels)[0])
 
 
+def test_a_model_that_computes_with_the_images_size_is_not_cut_into_windows():
+    x = image(4)
+    loaded = tiler.load(model(x.Sin() / x.Shape().ReduceProd().CastLike(x)))
+    with pytest.raises(NotLocalError, match="mixes the image's size"):
+        tiler.run(loaded, PIXELS, core=8)
+
+
 def test_declared_sizes_are_ignored_unless_something_depends_on_them():
     fixed = image(4, size=(8, 8))
     assert_exact_by_windows(model(conv(fixed).Sin()))

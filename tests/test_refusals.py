@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import tiler
-from tests.graphs import conv, image, length, model, noise, op, pad, pool, resize
+from tests.graphs import conv, image, model, noise, op, pad, pool, resize
 from tiler.errors import GeometryError, ModelError, NotLocalError, UnsupportedError
 
 load = partial(tiler.load, executor="native")
@@ -25,6 +25,8 @@ NOT_LOCAL = {
     "gathered rows": x.Gather([9, 20], axis=2),
     "flip": x.Slice([-1], [-(2**62)], [3], [-1]),
     "fixed crop": x.Slice([0], [10], [2]),
+    "crop of a corner at the declared size": fixed.Slice([0], [4], [2]),
+    "image repeated side by side": x.Tile([1, 1, 1, 2]),
     "resize to a fixed size": x.Resize(None, None, [1, 4, 64, 64]),
     "resize to a capped size": x.Resize(None, None, x.Shape().Min([1, 4, 512, 512])),
     "pool over the declared map": pool(fixed, "Average", 8, 8),
@@ -32,6 +34,7 @@ NOT_LOCAL = {
     "fixed output_shape": x.ConvTranspose(noise(4, 4, 2, 2), strides=[2, 2], output_shape=[16, 16]),
 }
 UNSUPPORTED = {
+    "Einsum that sums the channels": x.Einsum(noise(4, 4), equation="bchw,cc->bhw"),
     "no kernel": x.Sin(),
     "antialias": resize(x, 0.5, "linear", antialias=1),
     "crop and resize": x.Resize(
@@ -43,7 +46,7 @@ UNSUPPORTED = {
     "training Dropout": x.Dropout(0.5, True),
     "training BatchNorm": x.BatchNormalization(*noise(4, 4), training_mode=1),
     "last index": x.ArgMax(axis=1, select_last_index=1),
-    "size mixed into pixels": x / length(x, 2).Cast(to=onnx.TensorProto.FLOAT),
+    "sizes mixed into pixels": x / x.Shape().Cast(to=onnx.TensorProto.FLOAT),
     "another image of the batch": x.Gather([1], axis=0),
     "reflection after cropping": pad(x, 1, -1, 0, 0, "reflect"),
     "strided conv of a spread vector": conv(spread, 4, 1, 2),

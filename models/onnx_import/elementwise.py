@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from tiler.models.onnx_import.builder import Call, rule
+from tiler.models.onnx_import.folding import converted
 from tiler.models.onnx_import.values import CHANNELS, Axis, Refusal, Symbolic, Tensor, channel_axis
 
 _FUNCTIONS = (
@@ -57,7 +58,7 @@ def cast(call: Call) -> Any:
     x = call.inputs[0]
     dtype = onnx.helper.tensor_dtype_to_np_dtype(call.get("to")) if call.operator == "Cast" else call.inputs[1].dtype
     if not isinstance(x, Tensor):
-        return call.constant(0).astype(dtype)
+        return converted(x, dtype)
     if dtype.kind not in "iub" and dtype.name not in ("float16", "float32", "float64"):
         raise Refusal(f"it casts to {dtype}")
     if dtype.kind == "b":

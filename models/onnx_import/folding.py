@@ -94,10 +94,12 @@ def _compute(call: Call) -> np.ndarray | Symbolic:
     operands, dtype = list(map(as_objects, call.inputs)), call.inputs[-1].dtype
     if call.operator == "Shape":
         return np.array(operands[0].shape, np.int64)
+    if call.operator == "ReduceProd" and operands[0].ndim == 1 and not call.get("noop_with_empty_axes"):
+        return known(np.prod(operands[0], keepdims=bool(call.get("keepdims", 1))), call.inputs[0].dtype)
     if call.operator in ("Cast", "CastLike"):
         dtype = onnx.helper.tensor_dtype_to_np_dtype(call.get("to")) if call.operator == "Cast" else dtype
-        result = _each("float" if dtype.kind == "f" else "int", operands[0])
-    elif call.operator in ("Max", "Min"):
+        return converted(call.inputs[0], dtype)
+    if call.operator in ("Max", "Min"):
         result = reduce(partial(_each, call.operator.lower()), operands)
     elif call.operator in _ARITHMETIC:
         result = _each(call.operator.lower(), *operands)
@@ -105,6 +107,14 @@ def _compute(call: Call) -> np.ndarray | Symbolic:
     else:
         raise Refusal("it depends on the image's size in a way that is not followed")
     return known(_each("float32", result) if dtype == np.float32 else result, dtype)
+
+
+def converted(value: np.ndarray | Symbolic, dtype: np.dtype[Any]) -> np.ndarray | Symbolic:
+    if not isinstance(value, Symbolic):
+        return value.astype(dtype)
+    return known(
+        _each("float32" if dtype == np.float32 else "float" if dtype.kind == "f" else "int", value.values), dtype
+    )
 
 
 def _each(name: str, *operands: Any) -> Any:

@@ -35,7 +35,7 @@ def _along_channels(call: Call, axis: int) -> Tensor:
 
 
 def _cast(call: Call) -> Any:
-    return call.x if isinstance(call.inputs[0], Tensor) else call.constant(0)
+    return call.x if isinstance(call.inputs[0], Tensor) else RULES[call.operator](call)
 
 
 def _argmax(call: Call) -> Any:

@@ -16,7 +16,18 @@ from tiler.models.onnx_import import elementwise, reductions, reshaping, resizin
 from tiler.models.onnx_import.builder import RULES, Builder, Call, Rule
 from tiler.models.onnx_import.folding import fold
 from tiler.models.onnx_import.signature import ImageInput, image_input
-from tiler.models.onnx_import.values import COLUMNS, ROWS, Axis, Factor, NotLocal, Parts, Refusal, Tensor, channel_axis
+from tiler.models.onnx_import.values import (
+    COLUMNS,
+    ROWS,
+    Axis,
+    Factor,
+    NotLocal,
+    Parts,
+    Refusal,
+    Symbolic,
+    Tensor,
+    channel_axis,
+)
 from tiler.models.operations import Input
 from tiler.models.reach import at_large_size
 
@@ -124,7 +135,8 @@ class _Import:
         if node.domain not in _STANDARD_DOMAINS or any(entry.HasField("g") for entry in node.attribute):
             raise Refusal("it is a custom operator, or holds a graph of its own")
         if not any(isinstance(value, Tensor | Parts) for value in call.inputs):
-            return fold(node, call)
+            is_map = call.operator in ("ConstantOfShape", "Expand") and isinstance(call.inputs[-1], Symbolic)
+            return [resizing.constant_map(call)] if is_map else fold(node, call)
         if call.operator not in self._rules:
             raise Refusal("there is no kernel for it")
         result = self._rules[call.operator](call)

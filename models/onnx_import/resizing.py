@@ -11,7 +11,7 @@ from tiler.geometry import AXES
 from tiler.models.formula import Extent, Formula, apply
 from tiler.models.onnx_import.builder import Call, rule
 from tiler.models.onnx_import.reshaping import select_channels
-from tiler.models.onnx_import.values import COLUMNS, ROWS, Factor, NotLocal, Refusal, Tensor
+from tiler.models.onnx_import.values import COLUMNS, ROWS, Factor, NotLocal, Refusal, Tensor, channel_axis
 from tiler.models.operations import Resize
 from tiler.models.resampling import COORDINATE_MODES, ROUNDINGS, TAPS, Interpolation
 
@@ -44,16 +44,37 @@ def expand(call: Call) -> Tensor:
     return _spread(call, x, [1] * (x.rank - len(lengths)) + lengths)
 
 
+def constant_map(call: Call) -> Tensor:
+    """From Expand or ConstantOfShape with a shape that follows the image's, as `zeros_like` gives."""
+    value = call.constant(0) if call.operator == "Expand" else call.get("value", np.zeros(1, np.float32))
+    lengths = call.numbers(len(call.inputs) - 1)
+    axes = tuple(() if isinstance(length, Formula) else channel_axis(length) for length in lengths)
+    if value.size != 1 or value.ndim > len(axes) or sum(map(bool, axes)) > 1:
+        raise Refusal("it does not repeat one number over the image")
+    channels = math.prod(length for length in lengths if not isinstance(length, Formula))
+    return _spread(call, replace(call.vector(np.full(channels, value.item())), axes=axes, dtype=value.dtype), lengths)
+
+
+@rule("Tile", on_integers=True)
+def tile(call: Call) -> Tensor:
+    x, repeats = call.x, call.numbers(1)
+    for axis in (axis for axis, count in enumerate(repeats) if count != 1 and call.x.axes[axis]):
+        x = select_channels(call, x, np.tile(np.arange(x.channels), repeats[axis]), x.require_channels(axis))
+    return _spread(call, x, repeats)
+
+
 def _spread(call: Call, x: Tensor, lengths: list[Any]) -> Tensor:
     grown = [axis for axis, length in enumerate(lengths) if not x.axes[axis] and length != 1]
     if not grown:
         return x
     if x.channels == 1 and len(grown) == 1 and isinstance(lengths[grown[0]], int) and grown[0] > 0:
         return select_channels(call, x, np.zeros(lengths[grown[0]], np.int64), grown[0])
-    if x.size or len(grown) != 2 or not all(isinstance(lengths[axis], Formula) for axis in grown):
+    size = [lengths[axis] for axis in grown] if len(grown) == 2 and not x.size else []
+    size = [one if isinstance(one, Formula) else call.earlier_size(axis, one) for axis, one in enumerate(size)]
+    if not size or None in size:
         raise NotLocal("it spreads its input to a fixed size")
     x = x.with_axis(grown[0], (Factor(ROWS),)).with_axis(grown[1], (Factor(COLUMNS),))
-    return replace(x, size=(lengths[grown[0]], lengths[grown[1]]))
+    return replace(x, size=(size[0], size[1]))
 
 
 def _scaled(call: Call, axis: int, scale: Any, target: Any) -> tuple[Any, Extent]:
@@ -61,14 +82,22 @@ def _scaled(call: Call, axis: int, scale: Any, target: Any) -> tuple[Any, Extent
     size = call.x.map_size[axis]
     if isinstance(target, Formula):
         return None, target
-    if target is not None:  # an export at one size writes a whole factor as a constant size
-        declared = call.probe(size)
-        if not call.builder.declared[axis] or (target % declared and declared % target):
-            raise NotLocal(f"it resizes every image to {target} pixels")
-        return None, size * (target // declared) if target >= declared else size // (declared // target)
+    if target is not None:
+        return None, _carried_over(call, axis, size, target)
     if isinstance(scale, Formula) or scale != int(scale):
         return scale, apply("int", apply("float32", apply("mul", size, scale)))
     return scale, size * int(scale)
+
+
+def _carried_over(call: Call, axis: int, size: Extent, target: int) -> Extent:
+    """An export at one size writes a whole factor, or the size of a skip connection, as a constant."""
+    declared = call.probe(size)
+    if call.builder.declared[axis] and not (target % declared and declared % target):
+        call.rely_on_declared_size(axis)
+        return size * (target // declared) if target >= declared else size // (declared // target)
+    if (earlier := call.earlier_size(axis, target)) is None:
+        raise NotLocal(f"it resizes every image to {target} pixels")
+    return earlier
 
 
 def _step(call: Call, size: Extent, output_size: Extent) -> Fraction:

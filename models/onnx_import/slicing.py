@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tiler.geometry import AXES
+from tiler.geometry import AXES, Span
 from tiler.models.formula import Extent, Formula, apply
 from tiler.models.onnx_import.builder import Call, rule
 from tiler.models.onnx_import.reshaping import select_channels
-from tiler.models.onnx_import.values import NotLocal, Refusal, Tensor, channel_axis
+from tiler.models.onnx_import.values import NotLocal, Parts, Refusal, Tensor, channel_axis
 from tiler.models.operations import Concat, Pad
 
 _TO_THE_END = 1 << 30  # exporters write some huge number
@@ -31,10 +31,36 @@ def _joined(call: Call, parts: list[Tensor], axis: int) -> Tensor:
 
 @rule("Split", on_integers=True)
 def split(call: Call) -> list[Tensor]:
+    lengths = call.numbers(1, "split")
+    return _parts(call, lengths or _equal_parts(call, -(-call.x.channels // call.output_count)))
+
+
+@rule("SplitToSequence", on_integers=True)
+def split_to_sequence(call: Call) -> Parts:
+    call.x.require_channels(call.get("axis", 0))
+    lengths = call.constant(1, np.array(1))
+    parts = _parts(call, lengths.tolist() if lengths.ndim else _equal_parts(call, int(lengths)))
+    drops_axis = call.optional(1) is None and not call.get("keepdims", 1)
+    return Parts([_without_axis(part, call.get("axis", 0)) if drops_axis else part for part in parts])
+
+
+@rule("SequenceAt", on_integers=True)
+def sequence_at(call: Call) -> Tensor:
+    return call.inputs[0].tensors[call.constant(1).item()]
+
+
+def _equal_parts(call: Call, length: int) -> list[int]:
+    return [span.size for span in Span(0, call.x.channels).cut(length)]
+
+
+def _without_axis(x: Tensor, axis: int) -> Tensor:
+    return replace(x, axes=tuple(one for index, one in enumerate(x.axes) if index != axis % x.rank))
+
+
+def _parts(call: Call, lengths: list[int]) -> list[Tensor]:
     x = call.x
     axis = x.require_channels(call.get("axis", 0))
-    lengths = call.numbers(1, "split") or [-(-x.channels // call.output_count)] * call.output_count
-    if sum(call.numbers(1, "split")) not in (0, x.channels):
+    if sum(lengths) != x.channels:
         raise ValueError(f"parts of {lengths} do not add up to {x.channels} channels")
     ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return [_selected(call, x, np.arange(x.channels)[start:stop], axis) for start, stop in ends]
@@ -49,7 +75,16 @@ def gather(call: Call) -> Tensor:
     if x.axes[axis] or indices.ravel().tolist() not in ([0], [-1]):
         x.require_channels(axis)
         x = _selected(call, x, np.arange(x.channels)[indices.ravel()], axis)
-    return x if indices.ndim else replace(x, axes=x.axes[:axis] + x.axes[axis + 1 :])
+    return x if indices.ndim else _without_axis(x, axis)
+
+
+@rule("GatherND", on_integers=True)
+def gather_nd(call: Call) -> Tensor:
+    """`x[:, [2, 1, 0]]` is exported as this, between transposes."""
+    indices = call.constant(1)
+    if indices.shape[1:] != (1,) or call.get("batch_dims"):
+        raise Refusal("it indexes several axes")
+    return gather(replace(call, inputs=[call.x, indices.ravel()], attributes={}))
 
 
 def _selected(call: Call, x: Tensor, indices: np.ndarray, axis: int) -> Tensor:
@@ -76,6 +111,12 @@ def _cropped(call: Call, x: Tensor, axis: int, start: Extent, stop: Extent, step
         raise ValueError("its step is 0")
     if step < 0:
         raise NotLocal("it flips the image")
+    if not isinstance(stop, Formula) and 0 <= stop < _TO_THE_END and call.builder.declared[axis]:
+        margin = call.probe(size[axis]) - stop
+        is_centred = isinstance(start, int) and start > 0 and abs(margin - start) <= 1  # as unpadded U-Nets crop
+        if margin <= 0 or is_centred:
+            call.rely_on_declared_size(axis)
+            stop = -margin if margin > 0 else _TO_THE_END
     if not isinstance(stop, Formula) and stop >= min(call.probe(size[axis]), _TO_THE_END):
         stop = size[axis]
     if (isinstance(start, int) and start < 0) or (isinstance(stop, int) and stop >= 0):

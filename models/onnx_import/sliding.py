@@ -15,7 +15,21 @@ from tiler.models.operations import Conv, Pool, Taps
 
 @rule("Conv", "ConvTranspose")
 def conv(call: Call) -> Tensor:
-    return convolved(call, call.constant(1), call.constant(2, 0.0))
+    weights, bias = call.constant(1), call.constant(2, np.zeros(()))
+    if call.operator == "Conv" and weights.shape[:-1] == (1, 1) and call.x.axes[:-1] == ((), ()) and not call.x.size:
+        return _along_pooled_channels(call, weights.ravel(), bias.item())
+    return convolved(call, weights, bias)
+
+
+def _along_pooled_channels(call: Call, taps: np.ndarray, bias: float) -> Tensor:
+    """A 1-D convolution, as in efficient channel attention, is a product with a banded matrix."""
+    if call.get("strides", [1]) != [1] or call.get("dilations", [1]) != [1]:
+        raise Refusal("it is strided or dilated along the channels")
+    call.choice("auto_pad", ("NOTSET",), "NOTSET")
+    padded = np.pad(np.eye(call.x.channels), [call.get("pads", [0, 0]), (0, 0)])
+    matrix = (np.lib.stride_tricks.sliding_window_view(padded, len(taps), axis=0) @ taps).astype(np.float32)
+    operation = Conv((Taps(), Taps()), matrix[:, :, None, None])
+    return call.pixelwise(operation, [call.x], len(matrix), call.x.require_channels(2), bias=bias)
 
 
 def convolved(call: Call, weights: np.ndarray, bias: Any) -> Tensor:
@@ -66,6 +80,23 @@ def matrix_product(call: Call) -> Tensor:
     return call.epilogue(product, bias=call.get("beta", 1.0) * product.per_channel(call.constant(2, np.zeros(1))))
 
 
+@rule("Einsum")
+def einsum(call: Call) -> Tensor:
+    """Only the product of each pixel's channels with a matrix."""
+    given, _, result = call.get("equation").replace(" ", "").partition("->")
+    terms = sorted(zip(given.split(","), call.inputs, strict=True), key=lambda term: not isinstance(term[1], Tensor))
+    (letters, x), (pair, matrix) = terms[0], terms[-1]
+    summed, made = set(letters) - set(result), set(result) - set(letters)
+    is_plain = len(terms) == 2 and len(set(letters)) == len(result) == x.rank and "." not in given
+    if not (is_plain and len(summed) == len(made) == 1 and sorted(pair) == sorted(summed | made)):
+        raise Refusal("it is not a product of each pixel's channels with one matrix")
+    inner, outer = summed.pop(), made.pop()
+    last = letters.replace(inner, "") + inner
+    x = replace(x, axes=tuple(x.axes[letters.index(letter)] for letter in last))
+    product = matrix_product(replace(call, inputs=[x, matrix], attributes={"transB": pair[0] == outer}))
+    return replace(product, axes=tuple(product.axes[last.replace(inner, outer).index(letter)] for letter in result))
+
+
 def _taps(call: Call, axis: int, count: int) -> Taps:
     is_given = call.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "NOTSET") == "NOTSET"
     before, after = call.get("pads", [0] * 4)[axis::2] if is_given else (0, 0)
@@ -99,6 +130,7 @@ def _transposed_geometry(call: Call, axis: int, count: int) -> tuple[Taps, Exten
     if call.get("output_shape") and not call.builder.declared[axis]:
         raise NotLocal("its output_shape fits only one image size")
     if call.get("output_shape"):
+        call.rely_on_declared_size(axis)
         total = call.probe(size) * taps.stride + excess - call.get("output_shape")[axis - 2]
         taps = _with_total_padding(call, taps, total) if total >= 0 else replace(taps, pad=0, pad_end=total)
     elif is_same:

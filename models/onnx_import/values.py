@@ -113,6 +113,13 @@ class Tensor:
         return constant.reshape(shape)[tuple(indices)].astype(np.float64)
 
 
+@dataclass(frozen=True)
+class Parts:
+    """A sequence of tensors, which is how `torch.chunk` and `torch.split` are exported."""
+
+    tensors: list[Tensor]
+
+
 class Symbolic(NamedTuple):
     """A small array, such as a shape, in which some numbers are formulas."""
 
