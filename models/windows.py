@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ Results = Mapping[str, np.ndarray]  # by head, each batch x rows x columns, and 
 Infer = Callable[[Iterable[np.ndarray]], Iterator[Results]]  # a stream, so that copies can overlap with compute
 
 _WINDOW_BYTES = 32 << 20
+_CUTS_KEPT = 1024
 
 
 @dataclass(frozen=True)
@@ -131,12 +132,19 @@ class _Cut:
     kept: list[Span]
     within: list[slice]
 
+    @classmethod
+    def of(cls, executor: WindowExecutor, axis: int, core: Span) -> _Cut:
+        window = executor.window(axis, core)
+        kept = [owned(head.geometry[axis], core, executor.extent[axis], head.shape[axis]) for head in executor.heads]
+        firsts = (head.geometry[axis].outputs(window).start for head in executor.heads)
+        return cls(window, kept, [span.shifted(-first).slice for span, first in zip(kept, firsts, strict=True)])
+
 
 class _WindowWorker:
     def __init__(self, executor: WindowExecutor) -> None:
         self._executor = executor
-        self._cuts: dict[tuple[int, Span], _Cut] = {}
-        self._result_sizes: dict[Size, list[Size]] = {}
+        self._cut = lru_cache(_CUTS_KEPT)(partial(_Cut.of, executor))
+        self._result_sizes = lru_cache(_CUTS_KEPT)(executor.result_sizes)
 
     def __call__(self, cores: Sequence[Box], read: Read, write: Write) -> float:
         executor, work = self._executor, 0
@@ -154,19 +162,6 @@ class _WindowWorker:
                     )
         return work
 
-    def _cut(self, axis: int, core: Span) -> _Cut:
-        if (axis, core) not in self._cuts:
-            executor = self._executor
-            window = executor.window(axis, core)
-            kept = [
-                owned(head.geometry[axis], core, executor.extent[axis], head.shape[axis]) for head in executor.heads
-            ]
-            firsts = (head.geometry[axis].outputs(window).start for head in executor.heads)
-            self._cuts[axis, core] = _Cut(
-                window, kept, [span.shifted(-first).slice for span, first in zip(kept, firsts, strict=True)]
-            )
-        return self._cuts[axis, core]
-
     def _batches(self, cuts: list[tuple[_Cut, _Cut]]) -> list[list[tuple[_Cut, _Cut]]]:
         """Windows of one shape go together, a row of cores at a time."""
         alike = defaultdict(list)
@@ -176,10 +171,7 @@ class _WindowWorker:
         return [group[first : first + batch] for group in alike.values() for first in range(0, len(group), batch)]
 
     def _checked(self, results: Results, index: int, boxes: list[Box]) -> np.ndarray:
-        head, size = self._executor.heads[index], boxes[0].shape
-        if size not in self._result_sizes:
-            self._result_sizes[size] = self._executor.result_sizes(size)
-        return checked_result(results, head, boxes, self._result_sizes[size][index])
+        return checked_result(results, self._executor.heads[index], boxes, self._result_sizes(boxes[0].shape)[index])
 
 
 def infer_windows(

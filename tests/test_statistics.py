@@ -1,11 +1,14 @@
 """Models that use statistics of the whole image, which no halo can give."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import tiler
-from tests.graphs import conv, image, instance_norm, model, noise, squeeze_excite
+from tests.graphs import conv, image, instance_norm, model, noise, resize, squeeze_excite
 from tests.oracle import assert_close, assert_matches_onnxruntime, assert_same_bytes
+from tiler.models.native.footprints import MAX_KEPT, Footprint
 
 pytestmark = pytest.mark.usefixtures("kernels")
 
@@ -50,3 +53,27 @@ def test_many_statistics_read_the_image_once_and_leave_no_scratch(tmp_path):
     assert plan.scratch_bytes <= 2 * 40 * 50 * 8 * 4
     assert "scratch disk" in repr(plan)
     assert not any(tmp_path.iterdir())
+
+
+def test_the_totals_of_cores_are_added_exactly():
+    x, pixels = image(1), np.float32([1e30, 1, -1e30, 2, 0, 0]).reshape(1, 6, 1)
+    assert_same_bytes(tiler.run(model(x * 0 + x.ReduceSum()), pixels, core=1), np.full_like(pixels, 3))
+
+
+@pytest.mark.parametrize(
+    ("values", "total"), [([np.inf, 1], np.inf), ([np.inf, -np.inf], np.nan), ([1, np.nan], np.nan)]
+)
+def test_totals_that_are_not_finite(values, total):
+    x, pixels = image(1), np.float32([0, *values]).reshape(1, 3, 1)
+    np.testing.assert_equal(tiler.run(model(x + x.ReduceSum()), pixels, core=1)[0, 0, 0], total)
+
+
+def test_a_plan_does_not_keep_something_for_each_core():
+    def footprints():
+        gc.collect()
+        return sum(type(one) is Footprint for one in gc.get_objects())
+
+    before, proto = footprints(), model(resize(image(1), 2, "linear", "align_corners"))
+    plan = tiler.plan(proto, noise(4, 16 * MAX_KEPT, 1), core=4)
+    plan.run()
+    assert footprints() - before < 2 * MAX_KEPT

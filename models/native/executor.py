@@ -20,7 +20,7 @@ from tiler.models.native.program import Program
 from tiler.models.native.rings import Arena
 from tiler.models.native.scratch import Scratch, ScratchPlan
 from tiler.models.native.stages import split_into_stages
-from tiler.models.native.statistics import Partial, Totals, combine, kernel_for
+from tiler.models.native.statistics import ImageTotals, Partial, Totals, combine, kernel_for
 from tiler.models.native.stream_pass import StreamPass
 from tiler.models.native.target import Target
 from tiler.models.operations import Constant, Statistic
@@ -75,7 +75,7 @@ class NativeSession:
         self.executor, self.scratch = executor, scratch
         nodes = executor.graph.nodes.items()
         self.vectors = {name: node.operation.values for name, node in nodes if isinstance(node.operation, Constant)}
-        self.partials: dict[Box, Partial] = {}  # of the current pass, by core
+        self._totals = ImageTotals()  # of the current pass
         self._lock = threading.Lock()
         self._busy: list[Arena] = []
         self._idle: list[Arena] = []  # from earlier passes: fresh pages cost a fault each
@@ -85,12 +85,16 @@ class NativeSession:
             self._busy.append(self._idle.pop() if self._idle else Arena())
             return StreamWorker(self, self.executor.passes[index], self._busy[-1])
 
+    def add(self, partial: Partial) -> None:
+        with self._lock:
+            self._totals.add(partial)
+
     def finish(self, index: int) -> None:
         graph, self._idle, self._busy = self.executor.graph, self._busy, []
-        partials = [self.partials.pop(core) for core in sorted(self.partials)]
+        totals, self._totals = self._totals, ImageTotals()
         for name in self.executor.passes[index].stage.statistics:
             rows, columns = graph.sizes[graph.nodes[name].inputs[0]]
-            self.vectors[name] = combine(graph.nodes[name], partials, rows * columns)
+            self.vectors[name] = combine(graph.nodes[name], totals, rows * columns)
 
 
 class StreamWorker:
@@ -133,7 +137,7 @@ class StreamWorker:
         self._totals.reset()
         program.run(read_tensor, write_tensor)
         if not is_last:
-            session.partials[core] = self._totals.snapshot()
+            session.add(self._totals.of_core())
         return work
 
     def _program(self, rows: Footprint, columns: Footprint) -> tuple[Program, float]:

@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from tiler.geometry import Span
 from tiler.models.native.layer import Layer
 from tiler.models.native.stages import Stage
 from tiler.models.specialise import SizedGraph
+
+MAX_KEPT = 128  # a mask cuts cores to any size, and under an uneven resize no core is a copy of another
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +36,15 @@ class Footprints:
         """`window` is the least that is read of the image for a core."""
         self._graph, self._layers, self._stage, self._axis = graph, layers, stage, axis
         self._wanted, self._window = wanted, window
-        self._seen: dict[Span, tuple[Footprint, int]] = {}
-        self._movable: list[Footprint] = []
-
-    def of(self, core: Span) -> tuple[Footprint, int]:
-        """The footprint of this core or of a copy of it, and how far from the copy this core lies."""
-        if core not in self._seen:
-            self._seen[core] = self._find(core)
-        return self._seen[core]
+        self._movable: tuple[Footprint, ...] = ()  # replaced, never changed: other threads may be searching it
+        self.of = lru_cache(MAX_KEPT)(self._find)
 
     def _find(self, core: Span) -> tuple[Footprint, int]:
+        """The footprint of this core or of a copy of it, and how far from the copy this core lies."""
         wanted = self._wanted(core)
         for known in self._movable:
             shift = core.start - known.core.start
-            same_shape = core.size == known.core.size and _sizes(wanted) == _sizes(known.wanted)
-            if same_shape and shift in known.shifts:
+            if core.size == known.core.size and shift in known.shifts and _sizes(wanted) == _sizes(known.wanted):
                 return known, shift
         trace = self._graph.trace(self._axis, wanted, self._stage.given)
         image = self._graph.image.name
@@ -57,7 +54,7 @@ class Footprints:
             trace.computed[image] = trace.addressed[image].intersect(Span(0, self._graph.size[self._axis]))
         footprint = Footprint(core, wanted, trace.computed, trace.addressed, self._shifts(trace.addressed))
         if footprint.shifts:
-            self._movable.append(footprint)
+            self._movable = (footprint, *self._movable[: MAX_KEPT - 1])
         return footprint, 0
 
     def _shifts(self, addressed: dict[str, Span]) -> range:

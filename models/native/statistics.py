@@ -1,6 +1,6 @@
-"""Image-wide statistics: float64 totals for each core, combined in an order that no thread changes."""
+"""Image-wide statistics: float64 totals for each core, added up exactly, so that their order does not matter."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tiler.models.operations import Statistic
 
 _MOMENTS, _EXTREMES = "accumulate:moments", "accumulate:extremes"
 Partial = dict[tuple[str, str], np.ndarray]  # by tensor and kernel
+_MANTISSA_BITS, _LEAST_EXPONENT = 53, -1073  # of a float64, as `numpy.frexp` splits it
 
 
 def kernel_for(statistic: Statistic) -> str:
@@ -42,24 +43,47 @@ class Totals:
         for (_, kernel), totals in self._arrays.items():
             totals.T[:] = (-np.inf, np.inf) if kernel == _EXTREMES else 0
 
-    def snapshot(self) -> Partial:
-        return {key: totals[:, : self._channels[key]].copy() for key, totals in self._arrays.items()}
+    def of_core(self) -> Partial:
+        return {key: totals[:, : self._channels[key]] for key, totals in self._arrays.items()}
 
 
-def combine(node: Node, partials: Sequence[Partial], pixels: int) -> np.ndarray:
+class ImageTotals:
+    """Of all the cores so far, in memory that does not grow with their number."""
+
+    def __init__(self) -> None:
+        self._sums: Partial = {}  # Python integers, in units of the smallest step that a float64 has
+        self._floats: Partial = {}  # extremes, and the part of each sum that is NaN or infinite
+
+    def add(self, partial: Partial) -> None:
+        for key, totals in partial.items():
+            if key[1] == _EXTREMES:
+                highest, lowest = self._floats.get(key, totals)
+                self._floats[key] = np.stack([np.maximum(highest, totals[0]), np.minimum(lowest, totals[1])])
+                continue
+            finite = np.isfinite(totals)
+            mantissas, exponents = np.frexp(np.where(finite, totals, 0))
+            whole = np.ldexp(mantissas, _MANTISSA_BITS).astype(np.int64).astype(object)
+            self._sums[key] = self._sums.get(key, 0) + (whole << (exponents - _LEAST_EXPONENT).astype(object))
+            with np.errstate(invalid="ignore"):
+                self._floats[key] = self._floats.get(key, 0) + np.where(finite, 0, totals)
+
+    def of(self, node: Node) -> np.ndarray:
+        sums = self._sums.get(_key(node), 0) / (1 << (_MANTISSA_BITS - _LEAST_EXPONENT))
+        return self._floats[_key(node)] + np.asarray(sums, np.float64)
+
+
+def combine(node: Node, totals: ImageTotals, pixels: int) -> np.ndarray:
     """The statistic's value for each channel."""
     assert isinstance(node.operation, Statistic)
     kind, group_size = node.operation.kind, node.operation.group_size
-    first, second = np.stack([partial[_key(node)] for partial in partials], axis=1).reshape(
-        2, len(partials), -1, group_size
-    )
+    first, second = totals.of(node).reshape(2, -1, group_size)
     with np.errstate(all="ignore"):  # NaN and infinity spread, as they do in the model's own framework
-        mean = first.sum(axis=(0, 2)) / (pixels * group_size)
-        variance = np.maximum(second.sum(axis=(0, 2)) / (pixels * group_size) - mean**2, 0)
+        mean = first.sum(axis=1) / (pixels * group_size)
+        variance = np.maximum(second.sum(axis=1) / (pixels * group_size) - mean**2, 0)
         values = {
-            "max": first.max(axis=(0, 2)),
-            "min": second.min(axis=(0, 2)),
-            "sum": first.sum(axis=(0, 2)),
+            "max": first.max(axis=1),
+            "min": second.min(axis=1),
+            "sum": first.sum(axis=1),
             "mean": mean,
             "inverse_deviation": 1 / np.sqrt(variance + node.operation.epsilon),
         }
