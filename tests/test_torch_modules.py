@@ -238,13 +238,15 @@ def test_one_thread_sends_batches_and_only_labels_come_back(monkeypatch):
     pixels[30, 40] = np.nan
     module = Net(lambda self, x, y: (calls.append((len(x), threading.get_ident())), y)[1])
     plan = tiler.plan(module, pixels, executor="torch", batch=3, core=8, threads=2, output="labels", check=False)
-    on_host = TorchBackend._on_host
-    monkeypatch.setattr(TorchBackend, "_on_host", lambda *given: (copied.append(given[2]), on_host(*given))[1])
+    download = TorchBackend._downloaded
+    monkeypatch.setattr(
+        TorchBackend, "_downloaded", lambda *given: (copied.append(given[1].dtype), download(*given))[1]
+    )
     calls.clear()
     result = plan.run().output
     assert max(calls) == (3, threading.get_ident())
     assert len({thread for _, thread in calls}) == 1
-    assert copied == [torch.float32, torch.uint8] * len(calls)  # pixels in, labels out
+    assert copied == [torch.uint8] * len(calls)
     assert_same_bytes(result, LabelRule(np.dtype(np.uint8), 0).apply(whole(module, pixels)))
     assert (result == 255).sum() == 9
 
@@ -273,3 +275,14 @@ def test_on_a_gpu():
     scores = tiler.run(loaded, PIXELS, core=16)
     np.testing.assert_array_equal(tiler.run(loaded, PIXELS, core=16, output="labels"), scores.argmax(axis=2))
     assert module.first.weight.device.type == "cpu"
+
+
+def test_everyday_idioms_run_natively():
+    def forward(self, x, y):
+        first, second = torch.cat([y, torch.ones_like(y)], 1).chunk(2, 1)
+        return first * second / y.std((2, 3), keepdim=True) + x[:, [1, 0]].mean(1, keepdim=True).repeat(
+            1, y.shape[1], 1, 1
+        )
+
+    module = Net(forward)
+    assert_close(tiler.run(module, PIXELS, executor="native", core=16), whole(module, PIXELS))

@@ -6,7 +6,7 @@ import math
 import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from tiler.errors import GeometryError, TilerError
 from tiler.geometry import Box, Size, describe_pair
 from tiler.models.executor import Executor, Job, Model
+from tiler.models.one_window import OneWindowRunner
 from tiler.models.windows import Infer, Results, WindowExecutor
 
 SIZES_KEPT = 3  # a row of clipped windows has three: its two ends, and all between
@@ -54,7 +55,7 @@ class Chips:
         if isinstance(sample, WindowExecutor):
             yield sample.infer
             return
-        runners: dict[int, OrderedDict[Size, _ChipRunner]] = defaultdict(OrderedDict)
+        runners: dict[int, OrderedDict[Size, OneWindowRunner]] = defaultdict(OrderedDict)
 
         def infer(batches: Iterable[np.ndarray]) -> Iterator[Results]:
             kept = runners[threading.get_ident()]
@@ -63,7 +64,7 @@ class Chips:
                 if size not in kept:
                     if len(kept) == SIZES_KEPT:
                         kept.popitem(last=False)[1].close()
-                    kept[size] = _ChipRunner(self.executor(size), scratch)
+                    kept[size] = OneWindowRunner(self.executor(size), scratch)
                 kept.move_to_end(size)
                 yield kept[size].run(windows)
 
@@ -86,35 +87,3 @@ def chip_bytes(executor: Executor, bands: int) -> int:
         return own
     results = sum(math.prod(head.shape) * head.dtype.itemsize for head in executor.heads)
     return own + 2 * (math.prod(executor.size) * bands * executor.input_dtype.itemsize + results)
-
-
-class _ChipRunner:
-    """Drives an executor's passes over one chip after another. Its workers stay, so their set-up is paid once."""
-
-    def __init__(self, executor: Executor, scratch: Path | None) -> None:
-        self._executor = executor
-        with ExitStack() as closing:
-            self._session = closing.enter_context(executor.session(scratch))
-            self._workers = [self._session.worker(index) for index in range(len(executor.passes))]
-            self.close = closing.pop_all().close
-
-    def run(self, windows: np.ndarray) -> Results:
-        results = {head.name: np.empty((len(windows), *head.shape), head.dtype) for head in self._executor.heads}
-        for index, window in enumerate(windows):
-            self._run_one(window, {name: result[index] for name, result in results.items()})
-        return results
-
-    def _run_one(self, window: np.ndarray, results: dict[str, np.ndarray]) -> None:
-        if window.shape[:2] != self._executor.size:
-            margins = [(0, taken - side) for taken, side in zip(self._executor.size, window.shape, strict=False)]
-            window = np.pad(window, [*margins, (0, 0)], mode="reflect")
-
-        def read(box: Box, pixels: np.ndarray) -> None:
-            pixels[...] = window[box.slices]
-
-        def write(name: str, box: Box, pixels: np.ndarray) -> None:
-            results[name][box.slices] = pixels
-
-        for index, (sweep, worker) in enumerate(zip(self._executor.passes, self._workers, strict=True)):
-            worker([Box.of(sweep.extent)], read, write)
-            self._session.finish(index)

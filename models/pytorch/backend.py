@@ -72,7 +72,7 @@ class TorchBackend(Backend):
 
     def _start(self, calling: Calling, windows: np.ndarray) -> _InFlight:
         with _ONE_CALL_AT_A_TIME, _settings(calling.threads, self._is_gpu), torch.no_grad():
-            staged = self._on_host(torch.from_numpy(to_layout(windows, self._layout)), self._dtype)
+            staged = self._staged(torch.from_numpy(to_layout(windows, self._layout)))
             with self._streams.stream(self._upload):
                 image = staged.to(self._device, non_blocking=True)
             self._compute.wait_stream(self._upload)
@@ -81,14 +81,18 @@ class TorchBackend(Backend):
                 results = {name: self._reduced(calling, name, tensor) for name, tensor in tensors.items()}
             self._download.wait_stream(self._compute)
             with self._streams.stream(self._download):
-                copies = {name: self._on_host(tensor, tensor.dtype) for name, tensor in results.items()}
+                copies = {name: self._downloaded(tensor) for name, tensor in results.items()}
                 arrived = self._streams.Event()
                 arrived.record()
         return _InFlight(copies, arrived, [staged, image, results])
 
-    def _on_host(self, tensor: Any, dtype: Any) -> Any:
+    def _downloaded(self, result: Any) -> Any:
+        """In its own order of axes. The CPU copies too, since a module may write its next result over this one."""
+        return torch.empty_like(result, device="cpu", pin_memory=self._is_gpu).copy_(result, non_blocking=True)
+
+    def _staged(self, image: Any) -> Any:
         """Pinned, so that copies do not block. torch keeps such blocks for reuse."""
-        return torch.empty(tensor.shape, dtype=dtype, pin_memory=self._is_gpu).copy_(tensor, non_blocking=True)
+        return torch.empty(image.shape, dtype=self._dtype, pin_memory=self._is_gpu).copy_(image)
 
     def _reduced(self, calling: Calling, name: str, tensor: Any) -> Any:
         scores = from_layout(tensor, calling.layouts.get(name, self._layout), torch.permute)
