@@ -55,5 +55,6 @@ class FunctionBackend(Backend):
             values = named_results(result)
             arrays = {name: np.asarray(values[name]) for name in self._request.heads_among(list(values))}
             if not arrays or any(array.dtype.kind not in "fiub" for array in arrays.values()):
-                raise ModelError(f"The function returned {type(result).__name__}, not real numbers. Return an array.")
+                given = getattr(result, "dtype", type(result).__name__)
+                raise ModelError(f"The function returned {given}, not real numbers. Return an array of them.")
             yield {name: from_layout(array, self._layout) for name, array in arrays.items()}

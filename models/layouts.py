@@ -8,12 +8,14 @@ import numpy as np
 
 from tiler.errors import ModelError
 
-LAYOUTS = ("HWC", "NHWC", "CHW", "NCHW", "NHW")
+LAYOUTS = ("HWC", "NHWC", "CHW", "NCHW", "NHW", "HW")
 ONLY_HEAD = "output"
 
 
 def to_layout(windows: np.ndarray, layout: str) -> np.ndarray:
     """From batch x rows x columns x bands."""
+    if "C" not in layout and windows.shape[3] > 1:
+        raise ModelError(f"A model laid out as {layout} takes one band, not {windows.shape[3]}. Choose it with bands=.")
     kept = windows[tuple(slice(None) if letter in layout else 0 for letter in "NHWC")]
     return kept.transpose([[letter for letter in "NHWC" if letter in layout].index(letter) for letter in layout])
 
@@ -25,7 +27,8 @@ def layout_shape(shape: tuple[int, int, int, int], layout: str) -> tuple[int, ..
 
 def from_layout(result: Any, layout: str, permute: Callable[[Any, list[int]], Any] = np.transpose) -> Any:
     """To batch x rows x columns, and x channels if the result has such an axis. It may be a framework's tensor."""
-    for letters in (layout, layout.replace("C", ""), layout if "C" in layout else layout.replace("H", "CH")):
+    with_channels = {"HW": "HWC", "NHW": "NCHW"}.get(layout, layout)
+    for letters in (with_channels, layout.replace("C", "")):
         if result.ndim == len(letters):
             ordered = permute(result, sorted(range(result.ndim), key=lambda axis: "NHWC1".index(letters[axis])))
             ordered = ordered if "N" in letters else ordered[None]

@@ -4,9 +4,10 @@ In the check, for each axis, a narrow strip of the image stands in for the whole
 with a seam through a place that has texture, and the stitched result must equal that for the strip in one window.
 """
 
+import contextlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +61,7 @@ def measure_seams(executor: WindowExecutor, core: Size, read: Read, grid: Size, 
         side = min(max(math.isqrt(int(affordable)) - 2 * executor.halo[a], _SMALLEST_MEASURED_CORE), core[a])
         sides[a] = max(side - side % grid[a], 2 * grid[a])
     candidates = [_spread(seams[axis]) or [executor.extent[axis] // 2] for axis in AXES]
-    places = _by_texture(executor, read, candidates) or [(candidates[0][0], candidates[1][0])]
+    places = _by_texture(_patches(executor, read, candidates)) or [(candidates[0][0], candidates[1][0])]
     worker, errors = executor.worker(0), []
     for place in places[: min(max(int(affordable / math.prod(sides)), 1), _PLACES)]:
         ending, centred = [], []
@@ -95,29 +96,60 @@ def _differences(worker: Worker, first: Box, second: Box, read: Read) -> list[fl
 
 def disagreements(executor: WindowExecutor, core: Size, read: Read) -> list[Disagreement]:
     axes = [axis for axis in AXES if core[axis] < executor.extent[axis]]
-    places = _textured_places(executor, read) if axes else []
-    found = []
-    for axis, (index, place) in itertools.product(axes, enumerate(places)):
+    if not axes:
+        return []
+    halves = [(min(_PATCH, size) // 2, size - min(_PATCH, size)) for size in executor.size]
+    patches = _patches(executor, read, [_spread(range(half, half + room + 1)) for half, room in halves])
+    places, found = _by_texture(patches)[:_PLACES], []
+
+    def around(place: Size, axis: int, seams: int) -> np.ndarray:
+        size = _strip_size(executor, core, axis, seams)
+        seam = (core[0], size[1] // 2) if axis == 0 else (size[0] // 2, core[1])
+        return _pixels_around(executor, read, place, size, seam)
+
+    for axis in axes:
         # Two seams in a row show that both the core and the halo keep windows on the model's grid.
-        strip = executor.resized(_strip_size(executor, core, axis, seams=1 if index else 2))
-        seam = (core[0], strip.size[1] // 2) if axis == 0 else (strip.size[0] // 2, core[1])
-        pixels = _pixels_around(executor, read, place, strip.size, seam) if place else _noise(executor, strip.size)
-        pieces = [
-            Box.of(strip.extent)._replace(**{AXIS_NAMES[axis]: span})
-            for span in Span(0, strip.extent[axis]).cut(core[axis])
-        ]
-        whole, stitched = _run(strip, [Box.of(strip.extent)], pixels), _run(strip, pieces, pixels)
-        where = f"across {AXIS_NAMES[axis]} " + (f"near pixel {place}" if place else "on random pixels")
-        found += [Disagreement(*_compare(whole[name], stitched[name]), where) for name in whole]
+        for index, place in enumerate(places):
+            found += _across(executor, core, axis, around(place, axis, 1 if index else 2), f"near pixel {place}")
+        if len(places) < _PLACES:
+            found += _on_noise(executor, core, axis, _strip_size(executor, core, axis, 1 if places else 2))
+    for place, unlike in _contrasts(patches):
+        pixels = around(place, axes[0], 1)
+        pixels[: unlike.shape[0], : unlike.shape[1]] = unlike
+        found += _across(executor, core, axes[0], pixels, f"near pixel {place}, beside a patch from elsewhere")
     return found
 
 
-def _textured_places(executor: WindowExecutor, read: Read) -> list[Size | None]:
-    """The most varied of a grid of patches. None, which stands for noise, fills in for constant ones."""
-    halves = [(min(_PATCH, size) // 2, size - min(_PATCH, size)) for size in executor.size]
-    candidates = [_spread(range(half, half + room + 1)) for half, room in halves]
-    places: list[Size | None] = [*_by_texture(executor, read, candidates)[:_PLACES]]
-    return places if len(places) == _PLACES else [*places, None]
+def _across(executor: WindowExecutor, core: Size, axis: int, pixels: np.ndarray, where: str) -> list[Disagreement]:
+    strip = executor.resized((pixels.shape[0], pixels.shape[1]))
+    pieces = [
+        Box.of(strip.extent)._replace(**{AXIS_NAMES[axis]: span})
+        for span in Span(0, strip.extent[axis]).cut(core[axis])
+    ]
+    whole, stitched = _run(strip, [Box.of(strip.extent)], pixels), _run(strip, pieces, pixels)
+    where = f"across {AXIS_NAMES[axis]} {where}"
+    return [Disagreement(*_compare(whole[name], stitched[name]), where) for name in whole]
+
+
+def _on_noise(executor: WindowExecutor, core: Size, axis: int, size: Size) -> list[Disagreement]:
+    shape, dtype = (*size, executor.bands), executor.input_dtype
+    if dtype.kind in "iu":
+        with contextlib.suppress(Exception):  # a look-up table takes only small integers
+            return _across(executor, core, axis, noise(shape, dtype, 100), "on random pixels")
+    return _across(executor, core, axis, noise(shape, dtype), "on random pixels")
+
+
+def _contrasts(patches: Mapping[Size, np.ndarray]) -> Iterator[tuple[Size, np.ndarray]]:
+    """The darkest place with the brightest patch, and the reverse.
+
+    Places with texture may all hold the image's maximum and minimum, which hides a model that scales by them.
+    """
+    finite = {place: patch for place, patch in patches.items() if np.isfinite(patch).all()}
+    for sign in (1, -1) if finite else ():
+        peaks = {place: (sign * patch.astype(np.float64)).max() for place, patch in finite.items()}
+        lowest, highest = min(peaks, key=peaks.__getitem__), max(peaks, key=peaks.__getitem__)
+        if lowest != highest:
+            yield lowest, finite[highest]
 
 
 def _spread(values: range) -> list[int]:
@@ -125,15 +157,19 @@ def _spread(values: range) -> list[int]:
     return [values[index] for index in indices]
 
 
-def _by_texture(executor: WindowExecutor, read: Read, candidates: Sequence[Sequence[int]]) -> list[Size]:
-    """Of these rows and columns, the crossings that have texture, the most varied first."""
-    shape = [min(_PATCH, size) for size in executor.size]
-    patch, textures = np.empty((*shape, executor.bands), executor.input_dtype), {}
+def _patches(executor: WindowExecutor, read: Read, candidates: Sequence[Sequence[int]]) -> dict[Size, np.ndarray]:
+    """Around each crossing of these rows and columns."""
+    shape, patches = [min(_PATCH, size) for size in executor.size], {}
     for place in itertools.product(candidates[0], candidates[1]):
         corner = (min(max(place[a] - shape[a] // 2, 0), executor.size[a] - shape[a]) for a in AXES)
+        patches[place] = patch = np.empty((*shape, executor.bands), executor.input_dtype)
         read(Box.of(patch.shape).shifted(*corner), patch)
-        if varied := texture(patch):
-            textures[place] = varied
+    return patches
+
+
+def _by_texture(patches: Mapping[Size, np.ndarray]) -> list[Size]:
+    """The places that have texture, the most varied first."""
+    textures = {place: varied for place, patch in patches.items() if (varied := texture(patch))}
     return sorted(textures, key=textures.__getitem__, reverse=True)
 
 
@@ -165,14 +201,10 @@ def _pixels_around(executor: WindowExecutor, read: Read, place: Size, size: Size
     return np.pad(pixels, [*margins, (0, 0)], mode="symmetric")
 
 
-def _noise(executor: WindowExecutor, size: Size) -> np.ndarray:
-    return noise((*size, executor.bands), executor.input_dtype)
-
-
-def noise(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """From 0 to 1, or to 100 for integers."""
+def noise(shape: tuple[int, ...], dtype: np.dtype, levels: int = 2) -> np.ndarray:
+    """From 0 to 1, or integers below `levels`."""
     values = np.random.default_rng(0).random(shape, np.float32)
-    return (values if dtype.kind == "f" else values > 0.5 if dtype.kind == "b" else values * 100).astype(dtype)
+    return (values if dtype.kind == "f" else np.floor(values * levels)).astype(dtype)
 
 
 def _run(strip: WindowExecutor, cores: list[Box], pixels: np.ndarray) -> dict[str, np.ndarray]:

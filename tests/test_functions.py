@@ -143,3 +143,24 @@ def test_eager_needs_no_halo():
 def test_refusals(function, options, error, message):
     with pytest.raises(error, match=message):
         tiler.run(function, PIXELS, core=16, threads=1, **options)
+
+
+@pytest.mark.parametrize("classes", [1, 5])
+def test_a_look_up_table_is_not_probed_with_values_that_it_lacks(classes):
+    table, pixels = noise(5), np.random.default_rng(0).integers(0, classes, (45, 58, 1))
+    assert_same_bytes(tiler.run(lambda x: table[x], pixels, halo=0, core=16), table[pixels])
+
+
+def test_a_function_of_one_plane():
+    def gradients(plane):
+        return np.dstack(np.gradient(plane))
+
+    options = {"halo": 1, "layout": "HW", "core": 16}
+    assert_same_bytes(tiler.run(ndimage.laplace, PIXELS[..., 0], **options), ndimage.laplace(PIXELS[..., 0]))
+    assert_same_bytes(tiler.run(gradients, PIXELS, bands=[1], **options), gradients(PIXELS[..., 1]))
+
+
+@pytest.mark.parametrize("layout", ["HW", "NHW"])
+def test_bands_are_not_dropped_silently(layout):
+    with pytest.raises(ModelError, match="takes one band, not 3"):
+        tiler.run(np.abs, PIXELS, halo=0, layout=layout)

@@ -101,3 +101,10 @@ def test_local_functions_pass(function, halo, core):
 
 def test_the_check_can_be_turned_off():
     assert tiler.plan(blur, TEXTURE, halo=1, core=32, check=False).run().seam_error is None
+
+
+@pytest.mark.parametrize("function", [lambda x: x / x.max(), lambda x: x - x.min()], ids=["max", "min"])
+def test_scaling_by_an_extreme_that_every_textured_place_holds_is_refused(function):
+    saturated = np.random.default_rng(0).choice(np.uint8([0, 255]), (300, 300, 1))
+    with pytest.raises(SeamError, match="No halo helps"):
+        tiler.run(function, np.concatenate([saturated, saturated // 4 + 100]), halo=0, core=128)
