@@ -20,6 +20,7 @@ from bench.runner import METHOD, Job, Measurement, interleaved, measure, median_
 from bench.scenes import LAYOUTS, Layout
 from tiler.machine import usable_cpus
 
+LIBRARIES = ("imagecodecs", "rasterio", "tifffile", "zarr")
 KEPT_SHARE = 0.1
 COMPARED_ROWS = 512
 
@@ -40,7 +41,7 @@ def benchmark(layout: Layout, options: Any, folder: Path) -> dict[str, Any]:
     source, shape = folder / layout.file, layout.shape(int(options.gigabytes * 1e9))
     layout.write(source, shape)
     theirs, ours, other = (folder / f"{name}.{'zarr' if layout.library == 'zarr' else 'tif'}" for name in "abc")
-    common = {"source": source, "threads": usable_cpus()}
+    common = {"source": source, "threads": usable_cpus(), "imports": LIBRARIES}
     mask = {"mask": write_disc(folder / "mask.npy")}
     network = {**common, "model": reference_network(folder, layout.bands), "out": other, "output": "labels"}
     tiler.load(network["model"])  # fills the cache

@@ -69,11 +69,16 @@ class SliceableSource:
         self.shape, self.dtype = layout.shape, layout.dtype
         self.blocks = spatial_chunks(getattr(array, "chunks", None), layout.axes)
         self._array, self._layout, self._name = array, layout, name
+        self._reads_direct = layout.axes == "HWB" and hasattr(type(array), "read_direct")
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         first, stop = (0, self.shape[2]) if bands is None else (min(bands), max(bands) + 1)
+        key = self._layout.key(*box.slices, slice(first, stop))
         try:
-            sliced = self._array[self._layout.key(*box.slices, slice(first, stop))]
+            if self._reads_direct and bands is None and out.dtype == self._array.dtype and out.flags.c_contiguous:
+                self._array.read_direct(out, key)  # saves a copy, which for a large chunk is also fresh memory
+                return
+            sliced = self._array[key]
             stored = np.asarray(sliced)
         except Exception as error:  # the object is the caller's, and may raise anything
             raise SourceError(

@@ -17,6 +17,7 @@ from tiler.io.tiff_header import CLASSIC_TIFF_BYTES, holds_crs, padded_bytes, pr
 from tiler.io.tiff_tiles import TileFile, index_bytes
 
 TILE_UNIT = 16  # TIFF's rule
+LARGEST_TILE = 256  # regions hold whole tiles, so larger ones share the work out less evenly
 MAX_BANDS = 65535
 SMALLEST_COG_TILE = 128
 COG_TRAILER_BYTES = 4  # after each tile
@@ -106,7 +107,7 @@ def _choose_tile(spec: OutputSpec) -> Size:
     """On the run's grid, unless that makes tiles too large for other readers."""
     sides = []
     for axis in AXES:
-        wanted = min(chunk_side(spec), spec.shape[axis])
+        wanted = min(chunk_side(spec), LARGEST_TILE, spec.shape[axis])
         on_grid = round_up(wanted, math.lcm(spec.grid[axis], TILE_UNIT))
         sides.append(int(on_grid if on_grid <= 2 * wanted else round_up(wanted, TILE_UNIT)))
     return sides[0], sides[1]

@@ -92,13 +92,23 @@ class _CheckedArray:
         self._array, self._folder = array, local_folder(array) if array.shards else None
 
     def __getitem__(self, index: tuple[slice | int, ...]) -> np.ndarray:
+        self._check_shards(index)
+        return self._array[index]
+
+    def read_direct(self, out: np.ndarray, index: tuple[slice | int, ...]) -> None:
+        """As h5py's."""
+        from zarr.buffer.cpu import NDBuffer
+
+        self._check_shards(index)
+        self._array.get_basic_selection(index, out=NDBuffer.from_numpy_array(out))
+
+    def _check_shards(self, index: tuple[slice | int, ...]) -> None:
         if self._folder:
             touched = map(_shards_along, index, self.shape, self._array.shards)
             for position in product(*touched):
                 shard = self._folder / self._array.metadata.encode_chunk_key(position)
                 if shard.is_file() and not shard.stat().st_size:
                     raise EOFError(f"the shard {shard} is empty")
-        return self._array[index]
 
 
 def _shards_along(item: slice | int, size: int, shard: int) -> range:

@@ -2,14 +2,9 @@
 
 from typing import Any
 
-import tiler
-from bench.contenders import Stats, Timed
-from bench.contenders.sequential import KEPT_BANDS  # which also imports the libraries, off the clock
+from bench.contenders import Timed, ours
+from bench.contenders.sequential import KEPT_BANDS
 
 
-def prepare(source: str, out: str, **options: Any) -> Timed:
-    def run() -> Stats:
-        plan = tiler.plan(lambda pixels: pixels[..., :KEPT_BANDS], source, out, progress=False, **options)
-        return {"decode_amplification": plan.run().stats.decode_amplification}
-
-    return run
+def prepare(**options: Any) -> Timed:
+    return ours.prepare(lambda pixels: pixels[..., :KEPT_BANDS], more_stats=["decode_amplification"], **options)
