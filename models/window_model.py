@@ -40,6 +40,11 @@ class WindowModel(Model):
         threads = job.threads if backend.is_serial or (job.is_one_window and not job.is_chip) else 1
         calling = Calling(threads, self.layouts)
         dtype = np.dtype(backend.input_dtype or job.dtype)
+        if dtype.kind != "f" and not np.can_cast(job.dtype, dtype):
+            raise ModelError(
+                f"The model takes {dtype} pixels, which may not hold these {job.dtype} values. "
+                f"Convert the input to {dtype}, and omit mean= and std=."
+            )
         prober = Prober(partial(backend.infer, calling), job.shape[2], dtype)
         try:
             executor = self._probed(job, prober)

@@ -182,6 +182,13 @@ def test_attention_loads_and_runs_as_one_window_or_blended():
     assert_close(tiler.eager(loaded, pixels), onnxruntime_maps(proto, pixels)[0])
 
 
+@pytest.mark.parametrize("dtype", ["uint16", "int8", "float32"])
+def test_pixels_are_not_wrapped_into_a_models_integers(dtype):
+    proto = model(image(4, dtype=onnx.TensorProto.UINT8).Cast(to=onnx.TensorProto.FLOAT).Sin())
+    with pytest.raises(ModelError, match=f"takes uint8 pixels, which may not hold these {dtype}"):
+        tiler.run(proto, PIXELS.astype("int8").astype(dtype))
+
+
 def test_a_model_that_computes_with_the_images_size_is_not_cut_into_windows():
     x = image(4)
     loaded = tiler.load(model(x.Sin() / x.Shape().ReduceProd().CastLike(x)))

@@ -116,8 +116,6 @@ class Preprocessing:
         return reduce(np.logical_or, found)
 
     def _normalise(self, pixels: np.ndarray) -> None:
-        if self._steps and pixels.dtype.kind != "f":
-            raise OptionError(f"The model takes {pixels.dtype} pixels, which mean= and std= would spoil. Omit them.")
         for function, values in self._steps:
             rows = pixels.reshape(len(pixels), -1, copy=False)  # an executor's pixels are adjacent within a row
             typed = values.astype(pixels.dtype)
