@@ -56,7 +56,8 @@ class PeerJobs:
         height, width = self.workload.size
         clipped = dict.fromkeys((min(rows, height), min(columns, width)) for rows, columns in cores)
         distinct = threadings if self.workload.threads > 1 else THREADINGS[:1]
-        return [Setting(core, threading) for core in clipped for threading in distinct]
+        settings = [Setting(core, threading) for core in clipped for threading in distinct]
+        return [one for one in settings if one != ((height, width), THREADINGS[1])]  # one window, on one thread
 
     def sweep(self, engine: str, settings: Sequence[Setting], out: Path) -> dict[Setting, float]:
         """The best time at each setting. One that fails, as for lack of memory, is left out."""

@@ -84,7 +84,7 @@ def find_layout(
     if not all(isinstance(size, int | np.integer) and size > 0 for size in shape):
         raise SourceError(f"{name} has shape {shape}. A raster needs a known size of at least 1 on every axis.")
     if (pixel_dtype := real_dtype(dtype)) is None:
-        raise SourceError(f"{name} holds {dtype}. Convert it to a NumPy bool, integer or float dtype.")
+        raise SourceError(f"{name} holds {dtype}. Convert it to a NumPy array of bool, integer or float dtype.")
     if axes is not None:
         order = _parse_axes(axes, name, shape)
     else:

@@ -73,7 +73,7 @@ class Plan:
         self.core, self.threads = self._passes[-1].tiling.core, max(plan.threads for plan in self._passes)
         self.projected_bytes = max(plan.projected_bytes for plan in self._passes)
         copy_bytes = self._area_read.area * self._blocks.pixel_bytes if self._blocks and self._copiers else 0
-        users = (self._executor, *self._rasters, *(sink for _, sink in self._outputs.planned))
+        users: tuple[Any, ...] = (self._executor, *self._rasters, *(sink for _, sink in self._outputs.planned))
         self.scratch_bytes = copy_bytes + sum(user.scratch_bytes for user in users)
         self._planes = tuple(axis.size for axis in source.further_axes)
 

@@ -17,7 +17,7 @@ from tiler.models.specialise import SizedGraph
 MAX_CORE_ROWS = 4096  # a program lists its steps, so it grows with the height
 STRIPE_COLUMNS = 1024
 MAX_AMPLIFICATION = 1.06
-WIDENED_BYTES = 128 << 20
+WIDENED_BYTES = 96 << 20
 READ_FLOATS = 256 << 10  # per read or write: enough that Python's share is small, and few enough to stay cached
 MAX_BLOCK_ROWS = 64
 _COST_PER_THREAD = 1e8  # about a millisecond
