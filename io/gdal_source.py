@@ -11,6 +11,7 @@ from tiler.geometry import Box, Size
 from tiler.io import deflate_tiff, validity
 from tiler.io.copying import copy_bands
 from tiler.io.decoder_memory import whole_image_bytes
+from tiler.io.gdal_drivers import DRIVERS
 from tiler.io.gdal_handles import Handles, bounded_cache, open_dataset, reading
 from tiler.io.georeferencing import ControlPoint, Georeferencing
 from tiler.io.layout import Layout, find_layout
@@ -20,12 +21,6 @@ from tiler.io.raster import Raster
 from tiler.io.spool import Spool
 from tiler.io.values import Declared, with_values
 
-DRIVERS = {
-    **dict.fromkeys((".tif", ".tiff", ".cog", ".btf"), "GTiff"),
-    **dict.fromkeys((".jp2", ".j2k"), "JP2OpenJPEG"),
-    **dict.fromkeys((".jpg", ".jpeg"), "JPEG"),
-    ".png": "PNG",
-}
 SIDECAR_RASTERS = (".msk", ".MSK", ".ovr", ".OVR")
 PIECE_BYTES = 2 << 20  # blocks are read in groups of up to this size
 HANDLE_BYTES = 2 << 20

@@ -1,6 +1,7 @@
 """`tiler.open`: from whatever the caller has to a Raster."""
 
 import os
+import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,32 +13,32 @@ import numpy as np
 from tiler import arguments
 from tiler.errors import OptionError, SourceError
 from tiler.io.array_source import has_masked_values
-from tiler.io.band_stack import open_bands
-from tiler.io.envi_source import header_beside, open_envi, open_envi_header
-from tiler.io.gdal_source import DRIVERS, open_gdal, open_geotiff_url
-from tiler.io.hdf5_source import is_hdf5, open_hdf5, open_hdf5_node
+from tiler.io.gdal_drivers import DRIVERS
 from tiler.io.mapped import FileMapping
-from tiler.io.matlab_source import open_matlab
-from tiler.io.netcdf_source import open_netcdf
 from tiler.io.npy_source import open_npy, open_npz
 from tiler.io.open_options import OpenOptions
 from tiler.io.raster import Raster
 from tiler.io.urls import without_secrets
 from tiler.io.variables import open_plain
-from tiler.io.xarray_source import is_xarray, open_xarray
 from tiler.io.zarr_source import is_zarr, is_zarr_folder, open_zarr, open_zarr_path, open_zarr_url
 
 Opener = Callable[[Path, OpenOptions], Raster]
+
+
+def _on_first_use(name: str) -> Callable[..., Any]:
+    """The function "module:function". Importing every format would make up a quarter of `import tiler`."""
+    return lambda *arguments: pkgutil.resolve_name(f"tiler.io.{name}")(*arguments)
+
 
 OPENERS: dict[str, Opener] = {
     ".npy": open_npy,
     ".npz": open_npz,
     ".zarr": open_zarr_path,
-    ".hdr": open_envi_header,
-    **dict.fromkeys(DRIVERS, open_gdal),
-    **dict.fromkeys((".nc", ".nc4", ".cdf"), open_netcdf),
-    **dict.fromkeys((".h5", ".hdf5", ".he5"), open_hdf5),
-    ".mat": open_matlab,
+    ".hdr": _on_first_use("envi_source:open_envi_header"),
+    **dict.fromkeys(DRIVERS, _on_first_use("gdal_source:open_gdal")),
+    **dict.fromkeys((".nc", ".nc4", ".cdf"), _on_first_use("netcdf_source:open_netcdf")),
+    **dict.fromkeys((".h5", ".hdf5", ".he5"), _on_first_use("hdf5_source:open_hdf5")),
+    ".mat": _on_first_use("matlab_source:open_matlab"),
 }
 
 
@@ -104,11 +105,13 @@ def _open(source: Any, options: OpenOptions) -> Raster:
     if isinstance(source, str):
         return _open_url(source, options)
     if isinstance(source, _BandFiles):
-        return open_bands(source, options, _open)
-    if is_xarray(source):
-        return open_xarray(source, options)
-    if is_hdf5(source):
-        return open_hdf5_node(source, options)
+        return _on_first_use("band_stack:open_bands")(source, options, _open)
+    if isinstance(source, np.ndarray):
+        return _open_array(source, options)
+    if _on_first_use("xarray_source:is_xarray")(source):
+        return _on_first_use("xarray_source:open_xarray")(source, options)
+    if _on_first_use("hdf5_source:is_hdf5")(source):
+        return _on_first_use("hdf5_source:open_hdf5_node")(source, options)
     if is_zarr(source):
         return open_zarr(source, options)
     if not all(hasattr(source, attribute) for attribute in ("shape", "dtype", "__getitem__")):
@@ -133,7 +136,7 @@ def _open_url(url: str, options: OpenOptions) -> Raster:
     parts = urlsplit(url)
     suffix = Path(parts.path).suffix.lower()
     if DRIVERS.get(suffix) == "GTiff" and parts.scheme in ("http", "https"):
-        return open_geotiff_url(url, without_secrets(url), options)
+        return _on_first_use("gdal_source:open_geotiff_url")(url, without_secrets(url), options)
     if suffix in OPENERS and suffix != ".zarr":
         raise SourceError(
             f"{without_secrets(url)} is a URL, and only Zarr, or GeoTIFF over HTTP, is read from one. Pass a copy."
@@ -146,8 +149,8 @@ def _opener_for(path: Path) -> Opener:
         return open_zarr_path
     if opener := OPENERS.get(path.suffix.lower()):
         return opener
-    if path.is_file() and header_beside(path):
-        return open_envi
+    if path.is_file() and _on_first_use("envi_source:header_beside")(path):
+        return _on_first_use("envi_source:open_envi")
     raise SourceError(
         f"{path} is in no format that tiler reads. Pass a file that ends in one of {' '.join(OPENERS)}, "
         "an ENVI file with its .hdr beside it, or an array."

@@ -1,6 +1,7 @@
 """From the caller's `out` to a Sink."""
 
 import os
+import pkgutil
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +9,26 @@ import numpy as np
 
 from tiler.errors import SinkError
 from tiler.io.array_sink import ArraySink, MappedSink, MemorySink, SliceableSink, check_array
-from tiler.io.data_array_sink import DataArraySink
-from tiler.io.geotiff_sink import CogSink, GeoTiffSink
 from tiler.io.mapped import FileMapping
-from tiler.io.npy_sink import NpySink
-from tiler.io.ome_sink import OmeZarrSink
 from tiler.io.overlap import check_array_apart, check_path_apart
 from tiler.io.path_sink import PathOptions
-from tiler.io.picture_sink import JpegSink, PngSink
 from tiler.io.protocols import OutputSpec, Sink
 from tiler.io.raster import Raster
-from tiler.io.zarr_sink import ZarrArraySink, ZarrSink
 from tiler.io.zarr_source import is_zarr
 
-PATH_SINKS: dict[str, type[NpySink | ZarrSink | GeoTiffSink | PngSink | JpegSink]] = {
-    ".npy": NpySink,
-    ".zarr": ZarrSink,
-    ".tif": GeoTiffSink,
-    ".tiff": GeoTiffSink,
-    ".png": PngSink,
-    ".jpg": JpegSink,
-    ".jpeg": JpegSink,
+_GEOTIFF, _ZARR = "geotiff_sink:GeoTiffSink", "zarr_sink:ZarrSink"
+PATH_SINKS = {
+    ".npy": "npy_sink:NpySink",
+    ".zarr": _ZARR,
+    **dict.fromkeys((".tif", ".tiff"), _GEOTIFF),
+    ".png": "picture_sink:PngSink",
+    **dict.fromkeys((".jpg", ".jpeg"), "picture_sink:JpegSink"),
 }
+
+
+def _sink_class(name: str) -> Any:
+    """The class "module:class", imported on first use."""
+    return pkgutil.resolve_name(f"tiler.io.{name}")
 
 
 def make_sink(
@@ -39,8 +38,10 @@ def make_sink(
 
     `cog` bears only on a GeoTIFF.
     """
+    if out is None and source.is_data_array:
+        return _sink_class("data_array_sink:DataArraySink")(spec, source.origin.dims)
     if out is None:
-        return DataArraySink(spec, source.origin.dims) if source.is_data_array else MemorySink(spec)
+        return MemorySink(spec)
     if isinstance(out, str | os.PathLike):
         return _path_sink(os.fsdecode(out), spec, source, cog, PathOptions(overwrite, scratch and scratch.absolute()))
     check_array(out, spec)
@@ -49,11 +50,11 @@ def make_sink(
         return MappedSink(out, spec, mapping)
     if isinstance(out, np.ndarray):
         return ArraySink(out, spec)
-    return ZarrArraySink(out, spec) if is_zarr(out) else SliceableSink(out, spec)
+    return _sink_class("zarr_sink:ZarrArraySink")(out, spec) if is_zarr(out) else SliceableSink(out, spec)
 
 
 def is_geotiff(out: Any) -> bool:
-    return isinstance(out, str | os.PathLike) and PATH_SINKS.get(Path(out).suffix.lower()) is GeoTiffSink
+    return isinstance(out, str | os.PathLike) and PATH_SINKS.get(Path(out).suffix.lower()) == _GEOTIFF
 
 
 def _path_sink(location: str, spec: OutputSpec, source: Raster, cog: bool, options: PathOptions) -> Sink:
@@ -63,14 +64,14 @@ def _path_sink(location: str, spec: OutputSpec, source: Raster, cog: bool, optio
     sink_type = PATH_SINKS.get(path.suffix.lower())
     if sink_type is None:
         raise SinkError(f"{path} names no format that tiler writes. End it in one of {', '.join(PATH_SINKS)}.")
-    if sink_type is GeoTiffSink and cog:
-        sink_type = CogSink
+    if sink_type == _GEOTIFF and cog:
+        sink_type = "geotiff_sink:CogSink"
     is_from_ome = spec.georeferencing and spec.georeferencing.is_ome
-    if sink_type is ZarrSink and (is_from_ome or path.name.lower().endswith(".ome.zarr")):
-        sink_type = OmeZarrSink
+    if sink_type == _ZARR and (is_from_ome or path.name.lower().endswith(".ome.zarr")):
+        sink_type = "ome_sink:OmeZarrSink"
     try:
         check_path_apart(path, source)
-        sink = sink_type(path, spec, options)
+        sink = _sink_class(sink_type)(path, spec, options)
         for replaced in sink.replaced:
             check_path_apart(replaced, source)
         return sink

@@ -52,7 +52,6 @@ def dump(root: Any) -> Iterator[Any]:
 def load(path: Path, classes: Mapping[str, Any]) -> Any:
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    np.frombuffer(data, np.uint8)[:: mmap.PAGESIZE].sum()  # maps every page now, where threads do not contend for them
     arrays_start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES])
     records: list[Any] = []
 

@@ -225,9 +225,9 @@ class WinogradLayer(Layer):
     @property
     def _blocks(self) -> int:
         """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
-        if self.weights.shape[1] <= CACHED_FLOATS // 2:
+        if self.weights.shape[1] < CACHED_FLOATS // 3:
             return 1
-        return min(max(CACHED_FLOATS // self.block_floats, 8), 16) if self.weights.shape[1] > CACHED_FLOATS else 2
+        return min(max(CACHED_FLOATS // self.block_floats, 8), 16)
 
     @property
     def _scratch_parts(self) -> list[int]:

@@ -1,0 +1,8 @@
+"""The one GDAL driver that may open each extension."""
+
+DRIVERS = {
+    **dict.fromkeys((".tif", ".tiff", ".cog", ".btf"), "GTiff"),
+    **dict.fromkeys((".jp2", ".j2k"), "JP2OpenJPEG"),
+    **dict.fromkeys((".jpg", ".jpeg"), "JPEG"),
+    ".png": "PNG",
+}
