@@ -55,7 +55,8 @@ def source_digest(*patterns: str) -> str:
 
 
 def find(key: str) -> Path | None:
-    for path in folder().glob(f"{key}-*"):
+    names = os.listdir(folder())  # noqa: PTH208 - a Path for each of thousands of entries takes too long
+    for path in [folder() / name for name in names if name.startswith(f"{key}-")]:
         with contextlib.suppress(FileNotFoundError):  # another process may be trimming
             if path.name == f"{key}-{_checksum(path)}":
                 os.utime(path)
