@@ -10,6 +10,7 @@ import numpy as np
 from tiler.errors import SinkError
 from tiler.io.array_sink import ArraySink, MappedSink, MemorySink, SliceableSink, check_array
 from tiler.io.mapped import FileMapping
+from tiler.io.npy_sink import NpySink
 from tiler.io.overlap import check_array_apart, check_path_apart
 from tiler.io.path_sink import PathOptions
 from tiler.io.protocols import OutputSpec, Sink
@@ -17,8 +18,8 @@ from tiler.io.raster import Raster
 from tiler.io.zarr_source import is_zarr
 
 _GEOTIFF, _ZARR = "geotiff_sink:GeoTiffSink", "zarr_sink:ZarrSink"
-PATH_SINKS = {
-    ".npy": "npy_sink:NpySink",
+PATH_SINKS: dict[str, Any] = {
+    ".npy": NpySink,
     ".zarr": _ZARR,
     **dict.fromkeys((".tif", ".tiff"), _GEOTIFF),
     ".png": "picture_sink:PngSink",
@@ -26,9 +27,9 @@ PATH_SINKS = {
 }
 
 
-def _sink_class(name: str) -> Any:
-    """The class "module:class", imported on first use."""
-    return pkgutil.resolve_name(f"tiler.io.{name}")
+def _sink_class(sink: str | type) -> Any:
+    """One that is given as "module:class" is imported on first use."""
+    return pkgutil.resolve_name(f"tiler.io.{sink}") if isinstance(sink, str) else sink
 
 
 def make_sink(
