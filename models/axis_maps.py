@@ -71,38 +71,25 @@ class Spreading:
         return first, (stop - 1 + self.pad) // self.stride + 1
 
 
-@dataclass(frozen=True)
-class Padding:
+@dataclass(frozen=True, kw_only=True)
+class Padding(Sliding):
     """Output `i` is input `i * stride - pad`, which `mode` folds back where it lies outside."""
 
     size: int
     mode: str
-    pad: int
-    stride: int = 1
-    is_periodic = True
-
-    @property
-    def step(self) -> Fraction:
-        return Fraction(self.stride)
-
-    @property
-    def offset(self) -> Fraction:
-        return Sliding(1, self.stride, self.pad).offset
 
     def sources(self, outputs: np.ndarray) -> np.ndarray:
         return fold(outputs * self.stride - self.pad, self.size, self.mode)
 
     def needs(self, start: Indices, stop: Indices) -> tuple[Indices, Indices]:
-        first, end = Sliding(1, self.stride, self.pad).needs(start, stop)
+        first, end = super().needs(start, stop)
         if self.mode == "reflect":
             return np.minimum(first, 2 * self.size - 1 - end), np.maximum(end, 1 - first)
         return first, end
 
 
 def fold(indices: np.ndarray, size: int, mode: str) -> np.ndarray:
-    """The index that `numpy.pad` takes each value from. Mode "constant" clips, like "edge"."""
-    if mode == "wrap":
-        return indices % size
+    """The index that `numpy.pad` takes each value from. Any mode but "reflect" clips, like "edge"."""
     if mode == "reflect" and size > 1:
         return size - 1 - np.abs(indices % (2 * size - 2) - (size - 1))
     return np.clip(indices, 0, size - 1)

@@ -117,7 +117,7 @@ class Pad(Operation):
         return self.mode != "wrap"
 
     def axis_map(self, axis: int, size: int, output_size: int) -> Padding:
-        return Padding(size, self.mode, self.pads[axis], self.strides[axis])
+        return Padding(stride=self.strides[axis], pad=self.pads[axis], size=size, mode=self.mode)
 
 
 @dataclass(frozen=True, eq=False)
