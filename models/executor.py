@@ -17,7 +17,12 @@ from tiler.geometry import AxisGeometry, Box, Geometry, Size, Span
 
 Read = Callable[[Box, np.ndarray], None]  # fills the array with that box of the image, as the model takes it
 Write = Callable[[str, Box, np.ndarray], None]  # takes that box of the named head; the array is then reused
-Worker = Callable[[Sequence[Box], Read, Write], float]  # computes the cores of a region, and returns their work
+Wanted = Callable[[str, Box], np.ndarray]  # for each pixel in that box of the named head, whether it will be kept
+
+
+class Worker(Protocol):
+    def __call__(self, cores: Sequence[Box], read: Read, write: Write, wanted: Wanted | None = None) -> float:
+        """Computes the cores of a region, and returns their work. It may write anything for what is not wanted."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tiler.errors import ModelError
 from tiler.geometry import AXES, Box, Size, Span, round_up
-from tiler.models.executor import Head, Read, Worker, Write, extent_of, owned, work_of
+from tiler.models.executor import Head, Read, Wanted, Worker, Write, extent_of, owned, work_of
 
 Results = Mapping[str, np.ndarray]  # by head, each batch x rows x columns, and perhaps x channels
 Infer = Callable[[Iterable[np.ndarray]], Iterator[Results]]  # a stream, so that copies can overlap with compute
@@ -146,7 +146,7 @@ class _WindowWorker:
         self._cut = lru_cache(_CUTS_KEPT)(partial(_Cut.of, executor))
         self._result_sizes = lru_cache(_CUTS_KEPT)(executor.result_sizes)
 
-    def __call__(self, cores: Sequence[Box], read: Read, write: Write) -> float:
+    def __call__(self, cores: Sequence[Box], read: Read, write: Write, wanted: Wanted | None = None) -> float:
         executor, work = self._executor, 0
         batches = self._batches([(self._cut(0, core.rows), self._cut(1, core.columns)) for core in cores])
         windows = [[Box(rows.window, columns.window) for rows, columns in batch] for batch in batches]

@@ -22,10 +22,15 @@ class WriteBehind:
     def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None, plane: Plane = ()) -> None:
         self.wait()
         self._pending = self._pool.submit(
-            self._sink.write, box, pixels.copy(), None if valid is None else valid.copy(), plane
+            self._sink.write, box, _copy(pixels), None if valid is None else _copy(valid), plane
         )
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
         if pending:
             pending.result()
+
+
+def _copy(array: np.ndarray) -> np.ndarray:
+    """One repeated pixel stays so, since sinks store that quickly."""
+    return np.broadcast_to(array[:1, :1].copy(), array.shape) if array.strides[:2] == (0, 0) else array.copy()

@@ -11,7 +11,7 @@ from tiler.io.protocols import Plane, Sink
 from tiler.models.executor import owned
 from tiler.planner import PassPlan
 from tiler.postprocessing import Product
-from tiler.skipping import Wanted
+from tiler.skipping import Kept
 
 _BLANK_BYTES = 1 << 20
 
@@ -41,9 +41,15 @@ class Delivery:
         self._writers = [(product, sink, RegionWriter(sink, stored, plan.gathers, plane)) for product, sink in stores]
 
     @property
-    def wanted(self) -> Wanted:
+    def kept(self) -> Kept:
         assert self._kept is not None
-        return Wanted(self._outputs, self.box, self._kept)
+        return Kept(self._outputs, self.box, self._kept)
+
+    def wanted(self, box: Box) -> np.ndarray:
+        flags, inside = np.zeros(box.shape, bool), box.intersect(self.box)
+        if inside.area:
+            flags[inside.relative_to(box).slices] = self.kept.kept[inside.relative_to(self.box).slices]
+        return flags
 
     def write(self, box: Box, pixels: np.ndarray) -> int:
         """Returns how many of the pixels belong to the region."""

@@ -48,8 +48,8 @@ class Product:
 
     def blank(self, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
         """The same for pixels that were skipped."""
-        values = np.full(box.shape + self.spec.shape[2:], self.spec.nodata or 0, self.spec.dtype)
-        return values, np.zeros(box.shape, bool) if self.spec.has_mask else None
+        values = np.broadcast_to(np.array(self.spec.nodata or 0, self.spec.dtype), box.shape + self.spec.shape[2:])
+        return values, np.broadcast_to(False, box.shape) if self.spec.has_mask else None
 
     def _without_nan(self, values: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
         if not self.spec.has_mask:

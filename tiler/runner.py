@@ -139,18 +139,21 @@ class PassRunner:
             reported += finished
             tally.seconds["write"] += perf_counter() - start
 
+        def wanted(head: str, box: Box) -> np.ndarray:
+            return deliveries[head].wanted(box)
+
         cores = self._after_skipping(region, list(deliveries.values()), tally) if self._coverage else region.cores
-        tally.work += worker(cores, read, write) if cores else 0
+        tally.work += worker(cores, read, write, wanted if self._coverage else None) if cores else 0
         tally.tiles += len(cores)
         self._advance(region.box.area - reported)
 
     def _after_skipping(self, region: Region, deliveries: list[Delivery], tally: Tally) -> list[Box]:
         """Writes the parts where nothing is kept, and returns the cores that are left."""
-        start, wanted, plan = self._start(), [delivery.wanted for delivery in deliveries], self._plan
+        start, wanted, plan = self._start(), [delivery.kept for delivery in deliveries], self._plan
         if all(one.kept.all() for one in wanted):
             return region.cores
         cores = []
-        for core in region.cores:
+        for core in region.cores if any(one.kept.any() for one in wanted) else [region.cover]:
             computed, skipped = divide(core, wanted, plan.sweep.alignment if plan.divides_cores else None, plan.halo)
             cores += computed
             for delivery, box in itertools.product(deliveries, skipped):

@@ -13,7 +13,7 @@ _DENSE = 0.9
 _WINDOW_COST = 100**2  # in pixels: what it takes to set a window up
 
 
-class Wanted(NamedTuple):
+class Kept(NamedTuple):
     """What is kept of one head in a region."""
 
     outputs: Callable[[int, Span], Span]  # those that a core gives along an axis
@@ -21,8 +21,10 @@ class Wanted(NamedTuple):
     kept: np.ndarray
 
 
-def divide(core: Box, wanted: Sequence[Wanted], alignment: Size | None, halo: Size) -> tuple[list[Box], list[Box]]:
+def divide(core: Box, wanted: Sequence[Kept], alignment: Size | None, halo: Size) -> tuple[list[Box], list[Box]]:
     """Cores to compute and cores to skip, which together make up `core`. Without an `alignment`, it stays whole."""
+    if not any(one.kept.any() for one in wanted):
+        return [], [core]
     steps = [round_up(_CELL, alignment[axis]) if alignment else core[axis].size for axis in AXES]
     edges = [[*range(*core[axis], steps[axis]), core[axis].stop] for axis in AXES]
     occupied = np.logical_or.reduce([_occupied_cells(one, edges) for one in wanted])
@@ -56,7 +58,7 @@ def divide(core: Box, wanted: Sequence[Wanted], alignment: Size | None, halo: Si
     return list(map(in_pixels, computed)), list(map(in_pixels, skipped))
 
 
-def _occupied_cells(wanted: Wanted, edges: list[list[int]]) -> np.ndarray:
+def _occupied_cells(wanted: Kept, edges: list[list[int]]) -> np.ndarray:
     flags = wanted.kept
     for axis in AXES:
         cells = (wanted.outputs(axis, Span(*ends)) for ends in itertools.pairwise(edges[axis]))

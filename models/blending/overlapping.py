@@ -17,7 +17,7 @@ from tiler.models.blending.chips import Chips, batch_of, chip_bytes
 from tiler.models.blending.mergers import WRITE_ROWS, Heaviest, Placements, WeightedMean
 from tiler.models.blending.placement import Placement, ResultPlacement
 from tiler.models.blending.weights import window_weights
-from tiler.models.executor import Head, Read, Worker, Write, extent_of, owned
+from tiler.models.executor import Head, Read, Wanted, Worker, Write, extent_of, owned
 from tiler.models.windows import Infer, checked_result, infer_windows
 
 Overlap = tuple[int | float, int | float]  # each is pixels, or a fraction of the window
@@ -140,7 +140,7 @@ class _Session:
     def finish(self, index: int) -> None:
         """Stripes share nothing."""
 
-    def _fill(self, cores: Sequence[Box], read: Read, write: Write) -> float:
+    def _fill(self, cores: Sequence[Box], read: Read, write: Write, wanted: Wanted | None = None) -> float:
         return sum(self._stream(core, read, write) for core in cores)
 
     def _stream(self, core: Box, read: Read, write: Write) -> int:

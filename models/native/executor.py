@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tiler.geometry import AXES, Box, Size
-from tiler.models.executor import Job, Model, Read, Write, work_of
+from tiler.models.executor import Job, Model, Read, Wanted, Write, work_of
 from tiler.models.graph_model import specialise
 from tiler.models.native.footprints import Footprint
 from tiler.models.native.library import DRIVER, load_kernels
@@ -104,7 +104,7 @@ class StreamWorker:
         self._totals = Totals(self._graph.nodes[name] for name in stream_pass.stage.statistics)
         self._programs: OrderedDict[tuple[Footprint, Footprint], tuple[Program, float]] = OrderedDict()
 
-    def __call__(self, cores: Sequence[Box], read: Read, write: Write) -> float:
+    def __call__(self, cores: Sequence[Box], read: Read, write: Write, wanted: Wanted | None = None) -> float:
         return sum(self._compute(core, read, write) for core in cores)
 
     def _compute(self, core: Box, read: Read, write: Write) -> float:
