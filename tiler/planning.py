@@ -16,6 +16,7 @@ from tiler.decoding import Blocks, MirroredSample, spilled
 from tiler.errors import OptionError
 from tiler.geometry import AXES, Box, Span, describe_pair
 from tiler.io.blocks import BlockCache
+from tiler.io.missing import Feed
 from tiler.io.protocols import Plane, Source
 from tiler.io.raster import Raster
 from tiler.models.blending.cropping import CropExecutor
@@ -28,7 +29,7 @@ from tiler.part import checked_region, scope_of
 from tiler.planner import Inputs, Planner
 from tiler.postprocessing import Postprocessing
 from tiler.prediction import predict
-from tiler.preprocessing import Feed, Preprocessing
+from tiler.preprocessing import Preprocessing
 from tiler.progress import progress_bar
 from tiler.runner import Ends, PassRunner
 from tiler.stats import Report, Stats, Tally
