@@ -32,6 +32,7 @@ class Options(LoadOptions, OpenOptions, total=False):
     fill: Any
     mean: Any
     std: Any
+    preprocess: Any
     region: Any
     mask: Any
     output: str | Sequence[str]

@@ -43,6 +43,7 @@ class Inputs(NamedTuple):
     blocks: Blocks | None
     has_gaps: bool  # whether any output may be missing or masked
     held_bytes: int  # by the mask
+    thread_bytes: int  # for preprocessing
 
 
 class Planner:
@@ -177,6 +178,7 @@ class _Costing:
         readers = threads + bool(self._blocks)  # one reads ahead
         worker = (
             _THREAD_BYTES
+            + self._inputs.thread_bytes
             + self._sweep.worker_bytes(second_core(self._sweep, core))
             + self._writer_bytes(tiling, gathers)
         )

@@ -19,9 +19,7 @@ from tiler.io.blocks import BlockCache
 from tiler.io.missing import Feed
 from tiler.io.protocols import Plane, Source
 from tiler.io.raster import Raster
-from tiler.models.blending.cropping import CropExecutor
 from tiler.models.blending.modes import approximate
-from tiler.models.blending.overlapping import BlendExecutor
 from tiler.models.executor import Executor, Job, Model, work_of
 from tiler.options import Options, Settings
 from tiler.outputs import Output, Outputs
@@ -55,7 +53,7 @@ class Plan:
         job = Job(preprocessing.shape, preprocessing.dtype, settings.halo or model.halo, core, settings.threads)
         job = replace(job, wants_labels=postprocessing.wants_plain_labels)
         self._executor: Executor = approximate(model, job, settings.blend) if settings.blend else model.prepare(job)
-        core = self._executor.core if isinstance(self._executor, CropExecutor) else core
+        core = self._executor.style.core or core
         self._settings = settings = replace(settings, core=core, threads=1 if model.is_serial else settings.threads)
         self.heads = [replace(head, returns=model.returns or head.returns) for head in self._executor.heads]
 
@@ -64,7 +62,8 @@ class Plan:
         self._rasters = [source, mask.raster] if mask else [source]
         self._outputs = Outputs(products, out, postprocessing.gives_dict, self._rasters, settings)
         self._blocks = Blocks.of(source.source, preprocessing.bands)
-        inputs = Inputs(source, self._blocks, has_gaps, mask.cache_bytes + mask.raster.resident_bytes if mask else 0)
+        mask_bytes = mask.cache_bytes + mask.raster.resident_bytes if mask else 0
+        inputs = Inputs(source, self._blocks, has_gaps, mask_bytes, preprocessing.thread_bytes)
         rows, columns = (
             scope_of(self._executor.passes[-1], axis, self.heads, region, job.is_one_window) for axis in AXES
         )
@@ -86,13 +85,13 @@ class Plan:
         checked = perf_counter()
         pixels = math.prod(self._planes) * sum(math.prod(plan.tiling.size) for plan in self._passes)
         with self._outputs.opened() as outputs:
-            with progress_bar(self._settings.progress, pixels) as advance:
+            with progress_bar(self._settings.progress, pixels) as advance, self._preprocessing.running():
                 total = Tally.sum(self._run_plane(plane, outputs, advance) for plane in np.ndindex(self._planes))
             computed = perf_counter()
             output = self._outputs.commit(outputs)
         end = perf_counter()
         total.seconds |= {"check": checked - start, "commit": end - computed, "total": end - start}
-        return Report(output, self._stats(total), seam_error)
+        return Report(output, self._stats(total), seam_error, total.input_range.ends)
 
     @cached_property
     def stats(self) -> Stats:
@@ -105,15 +104,16 @@ class Plan:
         return self._stats(Tally.sum([plane] * math.prod(self._planes)))
 
     def __repr__(self) -> str:
-        stats, shape = self.stats, self._preprocessing.shape
+        stats, step = self.stats, self._preprocessing.per_pixel
+        shape = (*self._preprocessing.shape[:2], self._preprocessing.bands_used)
         padding = "" if self.padded_size == shape[:2] else ", mirrored out to {}x{}".format(*self.padded_size)
         planes = "".join(f", for each of {axis.size} along {axis.name}" for axis in self.source.further_axes)
-        cut = "in stripes of" if isinstance(self._executor, BlendExecutor) else "with core"
-        ratios = (f"{kind} {getattr(stats, f'{kind}_amplification'):.2f}" for kind in ("read", "compute", "decode"))
+        cut = "in stripes of" if self._executor.style.overlapping_window else "with core"
         lines = [
             ("executor", self.model.executor),
             *self._remarks(),
             ("input", f"{'x'.join(map(str, shape))} {self.source.dtype}{padding}{planes}"),
+            *([("preprocess", f"{step.name}, which gives {step.bands} bands of {step.dtype}")] if step else []),
             *(("note", note) for note in self.source.notes),
             *(("note", note) for _, sink in self._outputs.planned for note in sink.notes),
             *(
@@ -122,7 +122,7 @@ class Plan:
             ),
             ("windows", f"{stats.tiles:,} {cut} {describe_pair(self.core)}, {self.threads} at a time"),
             ("passes", f"{stats.passes}{', after a copy of the input to scratch' if self._copiers else ''}"),
-            ("amplification", ", ".join(ratios)),
+            ("amplification", stats.amplifications),
             ("memory", describe_bytes(self.projected_bytes)),
             ("scratch disk", describe_bytes(self.scratch_bytes)),
         ]
@@ -130,8 +130,8 @@ class Plan:
 
     def _remarks(self) -> list[tuple[str, str]]:
         notes = [("note", note) for note in self.model.notes]
-        if isinstance(self._executor, BlendExecutor | CropExecutor):
-            return [("mode", f"approximate: {self._executor.describe()}"), *notes]
+        if description := self._executor.style.description:
+            return [("mode", description), *notes]
         return notes + [("note", _STATISTICS_NOTE)] * (len(self._passes) > 1)
 
     def _run_plane(self, plane: Plane, outputs: list[Output], advance: Callable[[int], None]) -> Tally:
@@ -196,12 +196,12 @@ class Plan:
         return self._executor.check_seams(self.core, partial(self._preprocessing.read, feed, count=lambda box: None))
 
     def _stats(self, tally: Tally) -> Stats:
-        rows, columns, bands = self._preprocessing.shape
+        (rows, columns, _), bands = self._preprocessing.shape, self._preprocessing.bands_used
         pixels, (area, largest) = math.prod(self._planes) * rows * columns, tally.largest_read
         untiled = math.prod(self._planes) * sum(work_of(plan.sweep, Box.of(plan.sweep.extent)) for plan in self._passes)
         tiles = tally.tiles
-        if isinstance(self._executor, BlendExecutor):  # its cores are stripes, and its work is the area of its windows
-            tiles, untiled = round(tally.work / math.prod(self._executor.window)), pixels
+        if window := self._executor.style.overlapping_window:
+            tiles, untiled = round(tally.work / math.prod(window)), pixels
         return Stats(
             tiles=tiles,
             read_pixels=tally.read_pixels,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tiler.geometry import Size
+from tiler.input_range import InputRange
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,31 @@ class Stats:
     passes: int
     seconds: dict[str, float]  # read, compute and write add up over threads; check, commit and total are wall time
 
+    @property
+    def amplifications(self) -> str:
+        kinds = ("read", "compute", "decode")
+        return ", ".join(f"{kind} {getattr(self, f'{kind}_amplification'):.2f}" for kind in kinds)
+
 
 @dataclass(frozen=True)
 class Report:
     output: Any
     stats: Stats
     seam_error: float | None = None  # the largest that the seam check found, if it ran
+    input_range: tuple[float, float] | None = None  # of a sample of what the model was given, NaN aside
+
+    def __repr__(self) -> str:
+        stats, outputs = self.stats, self.output if isinstance(self.output, dict) else {"": self.output}
+        shapes = (f"{name} {'x'.join(map(str, one.shape))} {one.dtype}" for name, one in outputs.items())
+        lines = [
+            *(("output", shape.strip()) for shape in shapes),
+            ("model input", "from {:.6g} to {:.6g}".format(*self.input_range) if self.input_range else "no numbers"),
+            ("windows", f"{stats.tiles:,}"),
+            ("amplification", stats.amplifications),
+            *([] if self.seam_error is None else [("seam error", f"{self.seam_error:.3g}")]),
+            ("seconds", ", ".join(f"{stage} {seconds:.3f}" for stage, seconds in stats.seconds.items())),
+        ]
+        return "\n".join(f"{name:<14}{text}" for name, text in lines)
 
 
 @dataclass
@@ -42,6 +62,7 @@ class Tally:
     decoded_pixels: int = 0
     largest_read: tuple[int, Size] = (0, (0, 0))
     work: float = 0
+    input_range: InputRange = field(default_factory=InputRange)
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(("read", "compute", "write"), 0.0))
 
     def count_reads(self, pixels: int, largest: Size) -> None:
@@ -55,6 +76,7 @@ class Tally:
             total.tiles += tally.tiles
             total.decoded_pixels += tally.decoded_pixels
             total.work += tally.work
+            total.input_range.include(tally.input_range.low, tally.input_range.high)
             total.count_reads(tally.read_pixels, tally.largest_read[1])
             seconds.update(tally.seconds)
         total.seconds = dict(seconds)

@@ -1,0 +1,1 @@
+"""scikit-learn estimators, pixel by pixel. Only a caller who has one imports these modules."""
