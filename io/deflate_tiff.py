@@ -14,6 +14,7 @@ from tiler.geometry import AXES, Box
 from tiler.io.copying import copy_bands
 from tiler.io.protocols import Source
 from tiler.io.raw_source import RawFile
+from tiler.io.tiff_reader import open_tiff
 
 _PLAIN_COLOURS = (0, 1, 2, 3)  # grey either way, RGB and palette: GDAL converts the others
 
@@ -24,7 +25,7 @@ def checked(gdal: Source, dataset: Any, path: Path) -> Source:
         return gdal
     tifffile, directory = import_extra("tifffile", "geo"), int(dataset.get_tag_item("IFD_OFFSET", "TIFF", bidx=1))
     try:
-        with tifffile.TiffFile(path) as tiff:
+        with open_tiff(path) as tiff:
             page = next(page for page in tiff.pages if page.offset == directory).aspage()
             is_plain = page.photometric in _PLAIN_COLOURS and page.bitspersample == 8 * gdal.dtype.itemsize
             blocks = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)

@@ -14,6 +14,7 @@ from tiler.io.gdal_sink import GDAL_BYTES, GdalSink, convert
 from tiler.io.path_sink import PathOptions
 from tiler.io.protocols import OutputSpec
 from tiler.io.tiff_header import CLASSIC_TIFF_BYTES, holds_crs, padded_bytes, predictor_for, tiff_header
+from tiler.io.tiff_reader import open_tiff
 from tiler.io.tiff_tiles import TileFile, index_bytes
 
 TILE_UNIT = 16  # TIFF's rule
@@ -93,7 +94,7 @@ def _has_every_tile(path: Path) -> bool:
     import tifffile
 
     try:
-        with tifffile.TiffFile(path) as tiff:
+        with open_tiff(path) as tiff:
             size = tiff.filehandle.size - COG_TRAILER_BYTES
             return len(tiff.pages) > 0 and all(
                 min(page.databytecounts) > 0 and max(np.add(page.dataoffsets, page.databytecounts)) <= size

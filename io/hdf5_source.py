@@ -1,11 +1,11 @@
 """Opening HDF5, and NetCDF 4, which is HDF5 with conventions. Nothing that a file points to outside itself is read."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 from tiler.errors import SourceError
 from tiler.extras import import_extra
+from tiler.io.foreign import is_instance
 from tiler.io.labelled import choose_variable, intact, open_labelled
 from tiler.io.open_options import OpenOptions
 from tiler.io.raster import Raster
@@ -27,9 +27,7 @@ BOOKKEEPING = (
 
 
 def is_hdf5(node: object) -> bool:
-    """Whether `node` is an h5py dataset or group."""
-    h5py = sys.modules.get("h5py")
-    return h5py is not None and isinstance(node, h5py.Dataset | h5py.Group)
+    return is_instance(node, "h5py", "Dataset", "Group")
 
 
 def open_file(path: Path) -> Any:

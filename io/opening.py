@@ -13,6 +13,7 @@ import numpy as np
 from tiler import arguments
 from tiler.errors import OptionError, SourceError
 from tiler.io.array_source import has_masked_values
+from tiler.io.foreign import is_instance
 from tiler.io.gdal_drivers import DRIVERS
 from tiler.io.mapped import FileMapping
 from tiler.io.npy_source import open_npy, open_npz
@@ -112,6 +113,8 @@ def _open(source: Any, options: OpenOptions) -> Raster:
         return _on_first_use("xarray_source:open_xarray")(source, options)
     if _on_first_use("hdf5_source:is_hdf5")(source):
         return _on_first_use("hdf5_source:open_hdf5_node")(source, options)
+    if is_instance(source, "torch", "Tensor"):
+        return _on_first_use("tensor_source:open_tensor")(source, options)
     if is_zarr(source):
         return open_zarr(source, options)
     if not all(hasattr(source, attribute) for attribute in ("shape", "dtype", "__getitem__")):

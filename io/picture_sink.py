@@ -107,7 +107,10 @@ class JpegSink(PictureSink):
 
     def _check(self, spec: OutputSpec) -> None:
         if spec.is_labels:
-            raise SinkError("JPEG is lossy, and would turn labels into other labels. Write a .png or .tif.")
+            raise SinkError(
+                "JPEG is lossy, and would turn labels into other labels. "
+                'Write a .png or .tif, or pass returns="values" if the model gives a grey image.'
+            )
         super()._check(spec)
 
     def _as_staged(self, spec: OutputSpec) -> OutputSpec:

@@ -16,6 +16,7 @@ from tiler.extras import import_extra
 from tiler.files import write_rows
 from tiler.geometry import Box, Size
 from tiler.io.chunking import constant_pixel
+from tiler.io.tiff_reader import open_tiff
 
 INDEX_BYTES_PER_TILE = 200  # mostly Python's integers, while tifffile reads and writes the index
 MAX_CONSTANTS = 16
@@ -29,9 +30,8 @@ class TileFile:
     """Tiles are appended as they come, and `finish` records where each one went."""
 
     def __init__(self, path: Path, header: bytes, level: int) -> None:
-        self._tifffile = import_extra("tifffile", "geo")
-        with self._tifffile.TiffFile(io.BytesIO(header)) as tiff:
-            self._pages = [_Page(self._tifffile, page, level) for page in tiff.pages]  # the pixels, then any mask
+        with open_tiff(io.BytesIO(header)) as tiff:
+            self._pages = [_Page(page, level) for page in tiff.pages]  # the pixels, then any mask
         self.path, self._end, self._lock = path, len(header), threading.Lock()
         path.write_bytes(header)
         self._file = path.open("r+b", buffering=0)
@@ -48,7 +48,7 @@ class TileFile:
 
     def finish(self) -> None:
         self.close()
-        with self._tifffile.TiffFile(self.path, mode="r+b") as tiff:
+        with open_tiff(self.path, "r+b") as tiff:
             for stored, page in zip(list(tiff.pages), self._pages, strict=True):
                 stored.tags["TileOffsets"].overwrite(page.offsets.ravel().tolist())
                 stored.tags["TileByteCounts"].overwrite(page.sizes.ravel().tolist(), dtype="I")
@@ -65,7 +65,8 @@ class TileFile:
 class _Page:
     """One image of the file: how its tiles are encoded, and where they are."""
 
-    def __init__(self, tifffile: Any, page: Any, level: int) -> None:
+    def __init__(self, page: Any, level: int) -> None:
+        tifffile = import_extra("tifffile", "geo")
         self.tile = page.tilelength, page.tilewidth
         self._dtype, self._samples = page.dtype, page.samplesperpixel
         self._predict = tifffile.TIFF.PREDICTORS[page.predictor]

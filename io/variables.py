@@ -32,11 +32,12 @@ class Variable:
         return self.dimensions[at] if self.dimensions else None
 
 
-def open_plain(name: str, array: Any, options: OpenOptions, **details: Any) -> Raster:
+def open_plain(name: str, array: Any, options: OpenOptions, *, bands_last: bool = True, **details: Any) -> Raster:
     """An array that has no attributes. `details` are fields of Raster."""
     dimensions = getattr(array, "dims", None)
     variable = Variable(array, dimensions if isinstance(dimensions, tuple) else ())
-    layout = find_layout(name, array.shape, array.dtype, options.axes, list(map(axis_named, variable.dimensions)))
+    known = list(map(axis_named, variable.dimensions))
+    layout = find_layout(name, array.shape, array.dtype, options.axes, known, bands_last=bands_last)
     return with_values(raster_over(name, variable, layout, **details), Declared(), options)
 
 

@@ -1,11 +1,11 @@
 """Opening an xarray.DataArray, or one in a Dataset. Its values are taken as it holds them."""
 
 import math
-import sys
 from pathlib import Path
 from typing import Any
 
 from tiler.io.cf_values import MISSING, PACKING
+from tiler.io.foreign import is_instance
 from tiler.io.labelled import choose_variable, open_labelled
 from tiler.io.open_options import OpenOptions
 from tiler.io.raster import Raster
@@ -13,12 +13,11 @@ from tiler.io.variables import Variable
 
 
 def is_xarray(node: object) -> bool:
-    xarray = sys.modules.get("xarray")
-    return xarray is not None and isinstance(node, xarray.DataArray | xarray.Dataset)
+    return is_instance(node, "xarray", "DataArray", "Dataset")
 
 
 def open_xarray(node: Any, options: OpenOptions) -> Raster:
-    if isinstance(node, sys.modules["xarray"].Dataset):
+    if is_instance(node, "xarray", "Dataset"):
         arrays = {str(key): each for key, each in node.data_vars.items()}
         node = arrays[choose_variable("The Dataset", {key: _variable(each) for key, each in arrays.items()}, options)]
     else:
