@@ -27,12 +27,12 @@ class UsedBands:
         source = raster.source
         chosen = _checked_bands(bands, source.shape[2])
         used = range(source.shape[2]) if chosen is None else chosen
-        self.count = len(used)
+        self.numbers, self.count = used, len(used)
         self._masks_by_alpha = raster.alpha_band is not None and raster.alpha_band not in used
         self.to_read = [*used, raster.alpha_band or 0] if self._masks_by_alpha else chosen
         self._nodata = _nodata_groups([raster.nodata[band] for band in used] if raster.nodata else [], source.dtype)
-        self.has_nodata = bool(self._nodata)
-        self.has_gaps = bool(self._nodata or self._masks_by_alpha or raster.validity)
+        self.has_nodata, self.has_mask = bool(self._nodata), bool(self._masks_by_alpha or raster.validity)
+        self.has_gaps = self.has_nodata or self.has_mask
 
     def read(self, feed: Feed, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
         """The pixels in the source's own dtype, in which nodata is exact, with what its masks call valid."""
@@ -51,12 +51,12 @@ class UsedBands:
         for rows in box.rows.cut(max(_PIECE_BYTES // row_bytes, 1), box.rows.start):
             yield rows.shifted(-box.rows.start).slice, *self.read(feed, Box(rows, box.columns))
 
-    def is_nodata(self, pixels: np.ndarray) -> np.ndarray:
-        """For all bands, or the first few."""
+    def is_nodata(self, pixels: np.ndarray, first: int = 0) -> np.ndarray:
+        """For all bands, or a few from the `first` on."""
         found = []
         for value, bands in self._nodata:
             equal = np.isnan(pixels) if np.isnan(value) else pixels == value
-            found.append(equal if bands.all() else equal & bands[: pixels.shape[-1]])
+            found.append(equal if bands.all() else equal & bands[first : first + pixels.shape[-1]])
         return reduce(np.logical_or, found)
 
 

@@ -17,6 +17,8 @@ MAX_WORK = 100_000  # np.shares_memory is exact, but exponential at worst
 
 
 def check_path_apart(out: Path, source: Raster) -> None:
+    for part, _ in source.parts:
+        check_path_apart(out, part)
     for file in (*source.files, *filter(None, map(_path_of, _holders(source.origin)))):
         is_inside, contains = _is_within(out, file), _is_within(file, out)
         if is_inside or contains:

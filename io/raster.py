@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby, product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from tiler.geometry import Box, Span
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.protocols import FurtherAxis, Source
 from tiler.io.spool import Spool
+
+if TYPE_CHECKING:
+    from tiler.io.band_statistics import Statistics
 
 
 class RasterIndexError(OptionError, IndexError):
@@ -48,6 +51,9 @@ class Raster:
     plane_source: Callable[[tuple[int, ...]], Source] | None = None  # from an index on each further axis
     plane_validity: Callable[[tuple[int, ...]], Source] | None = None
     is_data_array: bool = False
+    level: int | None = None  # of a slide's pyramid
+    is_labels: bool = False  # whether the file says that its values are labels, which must not be averaged
+    parts: tuple[tuple[Raster, int], ...] = ()  # of a stack of a model's inputs: each, and how many bands it gives
     reopen: Callable[..., Raster] | None = None  # takes the options of `tiler.open` that are to change
 
     def __post_init__(self) -> None:
@@ -94,6 +100,27 @@ class Raster:
             plane_source=None,
             reopen=reopen and (lambda **options: reopen(**options).plane(at)),
         )
+
+    def statistics(self, *, bands: Sequence[int] | None = None, threads: int | None = None) -> Statistics:
+        """Each band's count, minimum, maximum, mean and std, and their covariance, without what is missing or NaN.
+
+        >>> found = scene.statistics()
+        >>> tiler.run(model, scene, mean=found.mean, std=found.std)
+        """
+        from tiler.io.band_statistics import statistics
+
+        return statistics(self, bands, threads)
+
+    def sample(
+        self, n: int, *, seed: int = 0, bands: Sequence[int] | None = None, threads: int | None = None
+    ) -> np.ndarray:
+        """`n` x B random pixels that are valid in every band, or all of them if there are fewer.
+
+        >>> pca = PCA(30).fit(scene.sample(100_000))
+        """
+        from tiler.io.pixel_sample import sample
+
+        return sample(self, n, seed, bands, threads)
 
     def __len__(self) -> int:
         return self.shape[0]

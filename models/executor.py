@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tiler.geometry import AxisGeometry, Box, Geometry, Size, Span
+from tiler.models.inputs import Inputs
 
 Read = Callable[[Box, np.ndarray], None]  # fills the array with that box of the image, as the model takes it
 Write = Callable[[str, Box, np.ndarray], None]  # takes that box of the named head; the array is then reused
@@ -37,6 +38,7 @@ class Job:
     is_chip: bool = False  # the model is only ever called on this size, which may be the only one that it takes
     padded: Size | None = None  # the least that the image is padded to, where the graph alone would take less
     wants_labels: bool = False  # and nothing else, so an executor may reduce its heads
+    outputs: tuple[str, ...] = ("logits",)  # what `output=` asks for
 
     @property
     def is_one_window(self) -> bool:
@@ -53,6 +55,16 @@ class Head:
     geometry: Geometry
     returns: str
     is_reduced: bool = False  # the executor has already turned its scores into labels
+    serves: str | None = None  # the one of the job's outputs that it is for, if not all
+    classes: tuple[Any, ...] | None = None  # the model's own, by channel; its labels are positions among them
+
+
+class Style(NamedTuple):
+    """How an executor departs from exact windows of any size."""
+
+    description: str = ""  # for the plan
+    core: Size | None = None  # the only one that it takes
+    overlapping_window: Size | None = None  # its cores are stripes of these, and its work is their area
 
 
 class Pass(Protocol):
@@ -121,6 +133,9 @@ class Executor(Protocol):
     def scratch_bytes(self) -> int:
         """Of disk."""
 
+    @property
+    def style(self) -> Style: ...
+
     def check_seams(self, core: Size, read: Read) -> float | None:
         """Where the geometry is only declared, tests it on the image and returns the largest error."""
 
@@ -138,6 +153,8 @@ class Model:
     notes: tuple[str, ...] = ()
     is_serial = False  # one thread calls it, and each call uses all of the job's
     layouts: Mapping[str, str] = MappingProxyType({})  # of each head as its framework gives it, where known
+    takes_time = False  # its layout has a time axis
+    taking: Callable[[Inputs], Model]  # the same model, given those inputs as one stacked image
     on_own_framework: Callable[[], Model]  # loads it again, on ONNX Runtime or PyTorch
 
     def prepare(self, job: Job) -> Executor:

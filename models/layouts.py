@@ -9,6 +9,12 @@ import numpy as np
 from tiler.errors import ModelError
 
 LAYOUTS = ("HWC", "NHWC", "CHW", "NCHW", "NHW", "HW")
+TIME_LAYOUTS = tuple(
+    layout[:at] + "T" + layout[at:]
+    for layout in LAYOUTS
+    for at in range("N" in layout, len(layout) + 1)
+    if at != layout.index("W")
+)
 ONLY_HEAD = "output"
 
 

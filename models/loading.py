@@ -9,8 +9,10 @@ from typing import Any, Unpack
 
 from tiler import arguments
 from tiler.errors import ModelError, OptionError
+from tiler.models.adapting import Adapter, FunctionAdapter, load_adapted
 from tiler.models.backend import FunctionBackend
 from tiler.models.executor import Model
+from tiler.models.onnx_adapting import OnnxAdapter
 from tiler.models.onnx_file import OnnxFile
 from tiler.models.onnx_loading import OnnxLoader
 from tiler.models.request import LoadOptions, Request
@@ -31,7 +33,27 @@ def load(model: Any, **options: Unpack[LoadOptions]) -> Model:
         if given:
             raise OptionError(f"{given[0]}= cannot change a model that is already loaded. Pass it to tiler.load.")
         return model
-    request = Request.of(options)
+    return load_adapted(_adapter(model, Request.of(options)), _load_one)
+
+
+def _adapter(model: Any, request: Request) -> Adapter:
+    if isinstance(model, str | os.PathLike):
+        return OnnxAdapter(OnnxFile.read(Path(model).expanduser()), request)
+    if type(model).__name__ == "ModelProto":
+        return OnnxAdapter(OnnxFile(model.SerializeToString()), request)
+    if _is_module(model):
+        from tiler.models.pytorch.adapting import TorchAdapter
+
+        return TorchAdapter(model, request)
+    return FunctionAdapter(model, request) if callable(model) else Adapter(model, request)
+
+
+def _is_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _load_one(model: Any, request: Request) -> Model:
+    """A model of one image. An ONNX model is an OnnxFile by now, and a module is our own copy."""
     framework, load_with = _loader(model, request)
 
     def loaded_as(request: Request) -> Model:
@@ -46,18 +68,21 @@ def load(model: Any, **options: Unpack[LoadOptions]) -> Model:
 
 def _loader(model: Any, request: Request) -> tuple[str | None, Callable[[Request], Model]]:
     """The executor that is the model's own framework, and how to load it on any."""
-    if isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto":
-        is_path = isinstance(model, str | os.PathLike)
-        file = OnnxFile.read(Path(model).expanduser()) if is_path else OnnxFile(model.SerializeToString())
-        return "onnxruntime", lambda request: OnnxLoader(file, request).load()
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+    if isinstance(model, OnnxFile):
+        return "onnxruntime", lambda request: OnnxLoader(model, request).load()
+    if _is_module(model):
         from tiler.models.pytorch.exporting import Exporter
         from tiler.models.pytorch.model import TorchModel
 
         exporter = Exporter(model, request)
         return "torch", lambda request: TorchModel(exporter, request)
+    if hasattr(model, "__sklearn_tags__") and not isinstance(model, type):
+        from tiler.models.estimators.model import EstimatorModel
+
+        return None, lambda request: EstimatorModel(model, request)
     if callable(model):
         return None, lambda request: WindowModel(FunctionBackend(model, request), request)
     raise ModelError(
-        f"A {type(model).__name__} is not a model. Pass an ONNX path or ModelProto, a torch.nn.Module, or a function."
+        f"A {type(model).__name__} is not a model. Pass an ONNX path or ModelProto, a torch.nn.Module, a scikit-learn "
+        "estimator, or a function."
     )

@@ -40,14 +40,14 @@ class OnnxFile:
         """Of everything that the model is made of."""
         digest = hashlib.sha256(self._data)
         if _EXTERNAL_DATA_KEY in self._data:
-            for path in sorted({self._external_path(tensor) for tensor in self._external_tensors(self._parse())}):
+            for path in sorted({self._external_path(tensor) for tensor in self._external_tensors(self.parsed())}):
                 with path.open("rb") as file:
                     digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
     def proto(self, choose: Callable[[list[str]], list[str]] | None = None) -> onnx.ModelProto:
         """A new copy, with its external data read in, and only the outputs that are chosen by name."""
-        model = self._parse()
+        model = self.parsed()
         if choose:
             _prune(model.graph, choose([output.name for output in model.graph.output]))
         for tensor in self._external_tensors(model):
@@ -63,7 +63,8 @@ class OnnxFile:
             tensor.ClearField("external_data")
         return model
 
-    def _parse(self) -> onnx.ModelProto:
+    def parsed(self) -> onnx.ModelProto:
+        """Without its external data."""
         import onnx
         from google.protobuf.message import DecodeError
 

@@ -2,8 +2,8 @@
 
 import numbers
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
 from typing import Any, TypedDict
@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from tiler import arguments
 from tiler.errors import GeometryError, OptionError
 from tiler.geometry import Geometry, Size, describe_pair
-from tiler.models.layouts import LAYOUTS
+from tiler.models.layouts import LAYOUTS, TIME_LAYOUTS
 
 
 class LoadOptions(TypedDict, total=False):
@@ -25,6 +25,7 @@ class LoadOptions(TypedDict, total=False):
     layout: str | None
     returns: str | None
     head: str | int | Sequence[str | int] | None
+    constants: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Request:
     layout: str | None = None
     returns: str | None = None
     head: tuple[str | int, ...] | None = None
+    constants: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, options: LoadOptions) -> "Request":
@@ -50,11 +52,12 @@ class Request:
             halo=arguments.pixels("halo", options.get("halo"), 0),
             stride=arguments.pair("stride", options.get("stride"), partial(arguments.ratio, "stride")),
             alignment=arguments.pixels("alignment", options.get("alignment"), 1),
-            layout=arguments.choice("layout", options.get("layout"), (None, *LAYOUTS)),
+            layout=arguments.choice("layout", options.get("layout"), (None, *LAYOUTS, *TIME_LAYOUTS)),
             returns=arguments.choice(
                 "returns", options.get("returns"), (None, "logits", "probabilities", "labels", "values")
             ),
             head=_checked_head(options.get("head")),
+            constants=_checked_constants(options.get("constants")),
         )
         if request.executor == "native" and request.device != "cpu":
             raise OptionError(f'executor="native" runs only on the CPU. Omit it, or device={request.device!r}.')
@@ -63,6 +66,10 @@ class Request:
     @property
     def allows_native(self) -> bool:
         return self.executor in (None, "native") and self.device == "cpu"
+
+    @property
+    def takes_time(self) -> bool:
+        return self.layout in TIME_LAYOUTS
 
     def heads_among(self, names: Sequence[str]) -> list[str]:
         for head in self.head or ():
@@ -87,6 +94,12 @@ def _checked_device(device: Any) -> str:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         raise OptionError(f'device={device!r} cannot be used. Pass "cpu", "cuda", or "cuda:1" for another GPU.')
     return name
+
+
+def _checked_constants(constants: Any) -> dict[str, Any]:
+    if not isinstance(constants, Mapping | None) or not all(isinstance(name, str) for name in constants or ()):
+        raise OptionError(f"constants={constants!r} cannot be used. Pass a dict from the names of inputs to values.")
+    return dict(constants or {})
 
 
 def _checked_head(head: Any) -> tuple[str | int, ...] | None:

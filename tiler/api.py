@@ -4,12 +4,12 @@ from typing import Any, Unpack
 
 from tiler import arguments
 from tiler.errors import OptionError
-from tiler.io.opening import open_raster
 from tiler.io.raster import Raster
 from tiler.models.executor import Model
 from tiler.models.loading import LoadOptions, load
-from tiler.options import OpenOptions, Options
+from tiler.options import Options
 from tiler.planning import Plan
+from tiler.several_inputs import as_one, opened
 
 
 def run(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) -> Any:
@@ -18,9 +18,10 @@ def run(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) ->
     >>> logits = tiler.run("net.onnx", array, core=96, halo=4)
     >>> tiler.run("unet.onnx", "scene.npy", "classes.zarr", output="labels")
 
-    `model` goes through `load` and `source` through `open`. `out` is a path or a writable array.
+    `model` goes through `load` and `source` through `open`, or is a dict of sources by input name.
+    `out` is a path or a writable array.
     """
-    return Plan(*resolve("run", model, source, options), out, options).run().output
+    return _planned("run", model, source, out, options).run().output
 
 
 def plan(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) -> Plan:
@@ -30,7 +31,7 @@ def plan(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) -
     >>> print(plan)
     >>> plan.run().stats
     """
-    return Plan(*resolve("plan", model, source, options), out, options)
+    return _planned("plan", model, source, out, options)
 
 
 def eager(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) -> Any:
@@ -41,13 +42,20 @@ def eager(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) 
     """
     if options.get("core") is not None:
         raise OptionError("tiler.eager runs one window, so it takes no core=. Omit it, or call tiler.run.")
-    loaded, raster = resolve("eager", model, source, options)
-    return Plan(loaded, raster, out, options, one_window=True).run().output
+    return _planned("eager", model, source, out, options).run().output
 
 
-def resolve(function: str, model: Any, source: Any, options: Options) -> tuple[Model, Raster]:
+def _planned(function: str, model: Any, source: Any, out: Any, options: Options) -> Plan:
+    loaded, raster, options = resolve(function, model, source, options)
+    return Plan(loaded, raster, out, options, one_window=function == "eager")
+
+
+def resolve(function: str, model: Any, source: Any, options: Options) -> tuple[Model, Raster, Options]:
+    """Several inputs and time steps become one raster, for a model and options that are adapted to it."""
     arguments.known_options(function, options, Options.__annotations__)
     given: dict[str, Any] = dict(options)
-    raster = open_raster(source, **{name: given[name] for name in given.keys() & OpenOptions.__annotations__})
+    rasters = opened(source, options)
     for_load = given.keys() & LoadOptions.__annotations__.keys() - {"halo"}
-    return load(model, **{name: given[name] for name in for_load}), raster
+    loaded = load(model, **{name: given[name] for name in for_load})
+    raster, inputs, options = as_one(rasters, loaded.takes_time, options)
+    return loaded.taking(inputs), raster, options

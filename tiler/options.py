@@ -22,13 +22,15 @@ class OpenOptions(TypedDict, total=False):
     nodata: Any
     scale: Any
     offset: Any
+    resolution: float | None
+    resampling: str | Sequence[str] | None
 
 
 class Options(LoadOptions, OpenOptions, total=False):
     core: Any
     threads: int | None
     memory: int | str | None
-    bands: Sequence[int] | None
+    bands: Any
     fill: Any
     mean: Any
     std: Any

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ class Preprocessing:
         self.bands, self.bands_used, self.has_gaps = used.to_read, used.count, used.has_gaps
         mean, std, fill = (_per_band(name, options.get(name), used.count) for name in ("mean", "std", "fill"))
         self._fill = next(values for values in (fill, mean, np.zeros(used.count)) if values is not None)
+        self.per_band = {"fill": self._fill, "mean": mean, "std": std}
+        self._inputs = list(pairwise(accumulate([count for _, count in raster.parts] or [used.count], initial=0)))
         steps = ((np.subtract, mean), (np.divide, std))
         self._steps = [
             (function, np.tile(values, -(-_TILED_VALUES // used.count)))
@@ -35,7 +38,8 @@ class Preprocessing:
         normalised = source.dtype if keeps_dtype or source.dtype == np.float64 else np.dtype(np.float32)
 
         given = options.get("preprocess")
-        self.per_pixel = per_pixel = None if given is None else PerPixel(given, used.count, source.dtype)
+        per_pixel = given if isinstance(given, PerPixel | None) else PerPixel(given, used.count, source.dtype)
+        self.per_pixel = per_pixel
         self.dtype = per_pixel.dtype if per_pixel else normalised  # like the shape, of what the model is given
         self.shape = (source.shape[0], source.shape[1], per_pixel.bands if per_pixel else used.count)
         # A mean is subtracted before the values are rounded to the model's dtype, or a large one would cost digits.
@@ -64,14 +68,14 @@ class Preprocessing:
         count(box)
 
     def present(self, feed: Feed, box: Box) -> np.ndarray:
-        """Which pixels have at least one band that is not missing."""
+        """Which pixels have at least one band that is not missing, in each of the model's inputs."""
         present = np.empty(box.shape, bool)
         for rows, pixels, valid in self._used.pieces(feed, box):
             present[rows] = True if valid is None else valid
-            if self._used.has_nodata:
-                candidates = self._used.is_nodata(pixels[..., :1])[..., 0]
+            for first, stop in self._inputs if self._used.has_nodata else ():
+                candidates = self._used.is_nodata(pixels[..., first : first + 1], first)[..., 0]
                 if candidates.any():
-                    present[rows][candidates] &= ~self._used.is_nodata(pixels[candidates]).all(axis=-1)
+                    present[rows][candidates] &= ~self._used.is_nodata(pixels[candidates])[:, first:stop].all(axis=-1)
         return present
 
     def source_span(self, axis: int, span: Span) -> Span:

@@ -70,7 +70,7 @@ def verify(model: Any, source: Any, **options: Unpack[Options]) -> Verification:
 
     It takes the options of `run`. The crop is treated as an image, so it has borders as well as seams.
     """
-    loaded, raster = resolve("verify", model, source, options)
+    loaded, raster, options = resolve("verify", model, source, options)
     raster = raster.plane((0,) * len(raster.further_axes))
     tiled: Any = {name: value for name, value in options.items() if name not in _STORING}
     tiled |= {"check": False, "progress": False}  # seams are measured here
@@ -122,9 +122,8 @@ def _crop_size_and_core(model: Model, raster: Raster, options: Options, settings
 def _cropped(raster: Raster, box: Box) -> Raster:
     """In memory, with the same pixels missing."""
     validity = raster.validity and open_raster(Raster(raster.validity)[box.slices]).source
-    return replace(
-        open_raster(raster[box.slices]), nodata=raster.nodata, validity=validity, alpha_band=raster.alpha_band
-    )
+    pixels = open_raster(raster[box.slices])
+    return replace(pixels, nodata=raster.nodata, validity=validity, alpha_band=raster.alpha_band, parts=raster.parts)
 
 
 def _textured(raster: Raster, size: Size) -> Box:

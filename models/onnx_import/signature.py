@@ -1,17 +1,15 @@
 """Which input of an ONNX model is the image, and how it may be laid out."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import onnx
 
 from tiler.errors import ModelError
 
-_NUMBERS = {
-    code: onnx.helper.tensor_dtype_to_np_dtype(code)
-    for code in onnx.helper.get_all_tensor_dtypes()
-    if code not in (onnx.TensorProto.STRING, onnx.TensorProto.COMPLEX64, onnx.TensorProto.COMPLEX128)
-}
+if TYPE_CHECKING:
+    import onnx
 
 
 class ImageInput(NamedTuple):
@@ -31,18 +29,43 @@ class ImageInput(NamedTuple):
         return [layouts[1], layouts[0], *layouts[2:]] if is_channels_last else layouts
 
 
+class GraphInput(NamedTuple):
+    """Any input, in values that JSON holds."""
+
+    name: str
+    dtype: str | None  # None unless it takes real numbers
+    lengths: list[int | None] | None  # None if not even its axes are declared
+    has_default: bool
+
+    def as_image(self, axes: int | None = None) -> ImageInput:
+        """Without a number of `axes`, it has no time axis."""
+        lengths = (None,) * (axes or 4) if self.lengths is None else tuple(self.lengths)
+        if len(lengths) not in ((axes,) if axes else (3, 4)) or self.dtype is None:
+            advice = 'layout="NCTHW" or the like, if one is time' if len(lengths) == 5 else ""
+            raise ModelError(
+                f"The model does not take an image: its input {self.name!r} is {self.dtype or 'not numbers,'} "
+                f"with {len(lengths)} axes. Pass {advice or 'a model whose input is NCHW or NHWC'}."
+            )
+        return ImageInput(self.name, np.dtype(self.dtype), lengths)
+
+
+def graph_inputs(model: onnx.ModelProto) -> list[GraphInput]:
+    from onnx import helper
+
+    dtypes = {code: helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()}
+    numbers = {code: dtype.name for code, dtype in dtypes.items() if dtype.kind not in "cO"}
+    defaults, inputs = {tensor.name for tensor in model.graph.initializer}, []
+    for value in model.graph.input:
+        tensor = value.type.tensor_type
+        lengths = [axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim]
+        declared = lengths if tensor.HasField("shape") else None
+        inputs.append(GraphInput(value.name, numbers.get(tensor.elem_type), declared, value.name in defaults))
+    return inputs
+
+
 def image_input(model: onnx.ModelProto) -> ImageInput:
-    constants = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in constants]
-    if len(inputs) != 1:
-        names = ", ".join(repr(value.name) for value in inputs) or "none"
-        raise ModelError(f"tiler runs models with one input, the image, but this one has {len(inputs)}: {names}.")
-    name, tensor = inputs[0].name, inputs[0].type.tensor_type
-    lengths = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
-    lengths = lengths if tensor.HasField("shape") else (None,) * 4
-    if len(lengths) not in (3, 4) or tensor.elem_type not in _NUMBERS:
-        raise ModelError(
-            f"The model does not take an image: its input {name!r} is {_NUMBERS.get(tensor.elem_type, 'not numbers,')} "
-            f"with {len(lengths)} axes. Pass a model whose input is NCHW or NHWC."
-        )
-    return ImageInput(name, _NUMBERS[tensor.elem_type], lengths)
+    """Several inputs have been stacked into one by now."""
+    for one in graph_inputs(model):
+        if not one.has_default:
+            return one.as_image()
+    raise ModelError("The model has no input that is left for an image. Check the file, and constants=.")

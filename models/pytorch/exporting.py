@@ -17,7 +17,7 @@ from tiler.geometry import Size
 from tiler.models.layouts import layout_shape
 from tiler.models.onnx_file import OnnxFile
 from tiler.models.pytorch.backend import input_dtype, summary
-from tiler.models.pytorch.snapshot import chosen_tensors, snapshot, training_refusal
+from tiler.models.pytorch.snapshot import chosen_tensors, training_refusal
 from tiler.models.request import Request
 
 
@@ -47,7 +47,7 @@ class Exporter:
     """Holds a snapshot of the module, and what has been exported from it."""
 
     def __init__(self, module: Any, request: Request) -> None:
-        self.module, self._request = snapshot(module), request
+        self.module, self._request = module, request
         self.layout = request.layout or "NCHW"
         self._exports: list[Export] = []
         self._failures: dict[tuple[int, Size], str] = {}
@@ -120,7 +120,7 @@ def _require_no_dropout(program: Any) -> None:
     for node in program.graph.nodes:
         if node.op == "call_function" and "dropout" in str(node.target) and len(node.args) > 2 and all(node.args[1:3]):
             path, _ = list(node.meta["nn_module_stack"].values())[-1]
-            raise training_refusal(f"The dropout in {path.removeprefix('module.')!r}")
+            raise training_refusal(f"The dropout in {_own_path(path)!r}")
 
 
 def _name_after_layers(proto: Any) -> None:
@@ -128,9 +128,14 @@ def _name_after_layers(proto: Any) -> None:
     for index, node in enumerate(proto.graph.node):
         scopes = next((entry.value for entry in node.metadata_props if entry.key.endswith(".name_scopes")), "[]")
         path = ast.literal_eval(scopes)[-2:]
-        node.name = f"{'.'.join(path).removeprefix('module.')}#{index}"  # ONNX Runtime needs unique names
+        node.name = f"{_own_path('.'.join(path))}#{index}"  # ONNX Runtime needs unique names
         del node.metadata_props[:]
     del proto.graph.metadata_props[:]
+
+
+def _own_path(path: str) -> str:
+    """Without our wrappers."""
+    return path.removeprefix("module.").removeprefix("tiler_adapted.")
 
 
 @contextlib.contextmanager

@@ -1,0 +1,170 @@
+"""A model's several inputs, and their time steps, as the bands of one raster."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tiler.errors import SourceError
+from tiler.geometry import AXES, Box, Size
+from tiler.io.grids import describe_grid, on_one_grid
+from tiler.io.layout import axis_named
+from tiler.io.missing import Feed, UsedBands
+from tiler.io.protocols import FurtherAxis, Plane
+from tiler.io.raster import Raster
+
+_PIECE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Member:
+    """One input of the model."""
+
+    name: str | None  # None for a lone raster
+    raster: Raster
+    bands: Any  # the caller's choice
+    takes_time: bool
+
+    @cached_property
+    def used(self) -> UsedBands:
+        return UsedBands(self.raster, self.bands)
+
+    @cached_property
+    def time(self) -> FurtherAxis | None:
+        """The axis that is given to the model: the one that is called time, or else the only one."""
+        axes = self.raster.further_axes if self.takes_time else ()
+        named = [axis for axis in axes if axis_named(axis.name) == "T" or axis.attributes.get("type") == "time"]
+        if len(axes) > 1 and len(named) != 1:
+            raise SourceError(
+                f"It is not clear which of the axes {_describe(axes)} is time. Name that dimension time, "
+                'or mark it alone with T in axes=, as in "ZTBHW".'
+            )
+        return next(iter(named or axes), None)
+
+    @property
+    def steps(self) -> int:
+        return self.time.size if self.time else 1
+
+    @property
+    def looped_axes(self) -> tuple[FurtherAxis, ...]:
+        return tuple(axis for axis in self.raster.further_axes if axis is not self.time)
+
+    def feeds(self, plane: Plane) -> list[Feed]:
+        """One for each time step. An input without looped axes serves every plane."""
+        index = dict(zip(self.looped_axes, plane, strict=False))
+        axes = self.raster.further_axes
+        planes = [self.raster.plane(tuple(index.get(axis, step) for axis in axes)) for step in range(self.steps)]
+        return [Feed(one.source, self.used.to_read, one.validity) for one in planes]
+
+    def nodata(self, dtype: np.dtype[Any]) -> list[float | None]:
+        """For each band of a step. What a mask excludes is given the band's nodata, or one that no data holds."""
+        spare = float(np.finfo(dtype).min) if self.used.has_mask else None
+        declared = [self.raster.nodata[band] if self.raster.nodata else None for band in self.used.numbers]
+        return [spare if value is None else value for value in declared]
+
+    def __str__(self) -> str:
+        steps = f"{self.time.size} steps along {self.time.name} of " if self.time else ""
+        return f"{steps}{self.used.count} {self.raster.dtype} band{'s' * (self.used.count > 1)}"
+
+
+def stacked(members: Sequence[Member], least_dtype: np.dtype[Any]) -> Raster:
+    """The used bands of each step of each member, in that order."""
+    rasters = {member.name: member.raster for member in members}
+    placed = next((raster for raster in rasters.values() if _is_placed(raster)), members[0].raster)
+    _require_one_grid(rasters, placed)
+    floats = [np.float32] * any(member.used.has_mask for member in members)
+    dtype = np.result_type(least_dtype, *floats, *(raster.dtype for raster in rasters.values()))
+    axes = _looped_axes(members)
+    source = _StackSource(members, dtype, (0,) * len(axes))
+    nodata = tuple(value for member in members for value in member.nodata(dtype) * member.steps)
+    contents = (f"{member} as {member.name!r}" if member.name else str(member) for member in members)
+    notes = (f"{name!r}: {note}" if name else note for name, raster in rasters.items() for note in raster.notes)
+    block_bytes = math.prod(source.blocks or (0,)) * max(member.used.count for member in members) * dtype.itemsize
+    return Raster(
+        source,
+        origin=placed.origin,
+        files=tuple(dict.fromkeys(file for raster in rasters.values() for file in raster.files)),
+        georeferencing=placed.georeferencing,
+        nodata=None if set(nodata) == {None} else nodata,
+        notes=(f"The model is given {', and '.join(contents)}.", *notes),
+        resident_bytes=sum(raster.resident_bytes for raster in rasters.values()),
+        bytes_per_reader=sum(raster.bytes_per_reader for raster in rasters.values()) + max(_PIECE_BYTES, block_bytes),
+        spools=tuple(spool for raster in rasters.values() for spool in raster.spools),
+        further_axes=axes,
+        plane_source=(lambda plane: _StackSource(members, dtype, plane)) if axes else None,
+        is_data_array=placed.is_data_array,
+        parts=tuple((member.raster, member.steps * member.used.count) for member in members),
+    )
+
+
+class _StackSource:
+    """Its blocks cover the largest of its members' blocks."""
+
+    def __init__(self, members: Sequence[Member], dtype: np.dtype[Any], plane: Plane) -> None:
+        self._steps = [
+            (member.used, feed, np.array(member.nodata(dtype), dtype) if member.used.has_mask else None)
+            for member in members
+            for feed in member.feeds(plane)
+        ]
+        self._widest = max(member.used.count for member in members)
+        self.shape = (*members[0].raster.source.shape[:2], sum(used.count for used, _, _ in self._steps))
+        self.dtype = dtype
+        self.blocks: Size | None = None
+        sources = (source for _, feed, _ in self._steps for source in (feed.source, feed.validity) if source)
+        if blocks := [source.blocks for source in sources if source.blocks]:
+            rows, columns = (max(each[axis] for each in blocks) for axis in AXES)
+            self.blocks = rows, columns
+
+    def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
+        if not out.size:
+            return
+        block_rows = self.blocks[0] if self.blocks else 1
+        row_bytes = box.columns.size * self._widest * self.dtype.itemsize
+        for rows in box.rows.cut(max(_PIECE_BYTES // (row_bytes * block_rows), 1) * block_rows):
+            piece = out[rows.shifted(-box.rows.start).slice]
+            every = piece if bands is None else np.empty((*piece.shape[:2], self.shape[2]), out.dtype)
+            self._read_all(Box(rows, box.columns), every)
+            if bands is not None:
+                piece[...] = every[..., list(bands)]
+
+    def _read_all(self, box: Box, out: np.ndarray) -> None:
+        first = 0
+        for used, feed, nodata in self._steps:
+            pixels, valid = used.read(feed, box)
+            if valid is not None and not valid.all():
+                pixels = pixels.astype(self.dtype)
+                pixels[~valid] = nodata
+            # As one item for each pixel, since NumPy is slow on rows of a few bands.
+            item = np.dtype((np.void, used.count * out.itemsize))
+            place = out[..., first : (first := first + used.count)]
+            place.view(item)[...] = pixels.astype(out.dtype, copy=False).view(item)
+
+
+def _is_placed(raster: Raster) -> bool:
+    return bool(raster.georeferencing and (raster.georeferencing.transform or raster.georeferencing.gcps))
+
+
+def _require_one_grid(rasters: Mapping[str | None, Raster], placed: Raster) -> None:
+    """A raster that does not say where it lies, such as an array, need only have the same size."""
+    for raster in rasters.values():
+        located = raster if _is_placed(raster) else replace(raster, georeferencing=placed.georeferencing)
+        if not on_one_grid(placed, located):
+            grids = "".join(f"\n  {name!r}: {describe_grid(one)}" for name, one in rasters.items())
+            raise SourceError(
+                f"The inputs lie on different grids. Resample them to one, as with gdalwarp, or check axes=:{grids}"
+            )
+
+
+def _looped_axes(members: Sequence[Member]) -> tuple[FurtherAxis, ...]:
+    looped = [member for member in members if member.looped_axes]
+    if len({tuple((axis_named(a.name) or a.name, a.size) for a in member.looped_axes) for member in looped}) > 1:
+        each = "; ".join(f"{member.name!r} has {_describe(member.looped_axes)}" for member in looped)
+        raise SourceError(f"The inputs differ in the axes that are looped over: {each}. Give each the same, or none.")
+    return looped[0].looped_axes if looped else ()
+
+
+def _describe(axes: Sequence[FurtherAxis]) -> str:
+    return ", ".join(f"{axis.name} ({axis.size})" for axis in axes)
