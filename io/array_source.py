@@ -7,6 +7,7 @@ import numpy as np
 
 from tiler.errors import SourceError
 from tiler.geometry import Box
+from tiler.io import series
 from tiler.io.copying import copy_bands
 from tiler.io.layout import Layout, spatial_chunks
 from tiler.io.mapped import FileMapping, efficient_blocks
@@ -78,7 +79,7 @@ class SliceableSource:
             if self._reads_direct and bands is None and out.dtype == self._array.dtype and out.flags.c_contiguous:
                 self._array.read_direct(out, key)  # saves a copy, which for a large chunk is also fresh memory
                 return
-            sliced = self._array[key]
+            sliced = series.sliced(self._array, key, self._layout.further)
             stored = np.asarray(sliced)
         except Exception as error:  # the object is the caller's, and may raise anything
             raise SourceError(

@@ -10,11 +10,13 @@ import numpy as np
 
 from tiler.errors import SourceError
 from tiler.geometry import AXES, Box, Size
+from tiler.io import series
 from tiler.io.grids import describe_grid, on_one_grid
 from tiler.io.layout import axis_named
 from tiler.io.missing import Feed, UsedBands
 from tiler.io.protocols import FurtherAxis, Plane
 from tiler.io.raster import Raster
+from tiler.io.variables import DECODED_AGAIN
 
 _PIECE_BYTES = 1 << 20
 
@@ -49,6 +51,15 @@ class Member:
         return self.time.size if self.time else 1
 
     @property
+    def channels(self) -> int:
+        return self.steps * self.used.count
+
+    @property
+    def notes(self) -> list[str]:
+        kept = [note for note in self.raster.notes if self.looped_axes or not note.endswith(DECODED_AGAIN)]
+        return [f"{self.name!r}: {note}" if self.name else note for note in kept]
+
+    @property
     def looped_axes(self) -> tuple[FurtherAxis, ...]:
         return tuple(axis for axis in self.raster.further_axes if axis is not self.time)
 
@@ -64,6 +75,13 @@ class Member:
         spare = float(np.finfo(dtype).min) if self.used.has_mask else None
         declared = [self.raster.nodata[band] if self.raster.nodata else None for band in self.used.numbers]
         return [spare if value is None else value for value in declared]
+
+    def read(self, feed: Feed, box: Box, dtype: np.dtype[Any]) -> np.ndarray:
+        pixels, valid = self.used.read(feed, box)
+        if valid is not None and not valid.all():
+            pixels = pixels.astype(dtype)
+            pixels[~valid] = self.nodata(dtype)
+        return pixels
 
     def __str__(self) -> str:
         steps = f"{self.time.size} steps along {self.time.name} of " if self.time else ""
@@ -81,8 +99,8 @@ def stacked(members: Sequence[Member], least_dtype: np.dtype[Any]) -> Raster:
     source = _StackSource(members, dtype, (0,) * len(axes))
     nodata = tuple(value for member in members for value in member.nodata(dtype) * member.steps)
     contents = (f"{member} as {member.name!r}" if member.name else str(member) for member in members)
-    notes = (f"{name!r}: {note}" if name else note for name, raster in rasters.items() for note in raster.notes)
-    block_bytes = math.prod(source.blocks or (0,)) * max(member.used.count for member in members) * dtype.itemsize
+    notes = (note for member in members for note in member.notes)
+    piece_bytes = max(math.prod(source.blocks or (0,)) * source.shape[2] * dtype.itemsize, _PIECE_BYTES)
     return Raster(
         source,
         origin=placed.origin,
@@ -91,12 +109,12 @@ def stacked(members: Sequence[Member], least_dtype: np.dtype[Any]) -> Raster:
         nodata=None if set(nodata) == {None} else nodata,
         notes=(f"The model is given {', and '.join(contents)}.", *notes),
         resident_bytes=sum(raster.resident_bytes for raster in rasters.values()),
-        bytes_per_reader=sum(raster.bytes_per_reader for raster in rasters.values()) + max(_PIECE_BYTES, block_bytes),
+        bytes_per_reader=sum(raster.bytes_per_reader for raster in rasters.values()) + 2 * piece_bytes,
         spools=tuple(spool for raster in rasters.values() for spool in raster.spools),
         further_axes=axes,
         plane_source=(lambda plane: _StackSource(members, dtype, plane)) if axes else None,
         is_data_array=placed.is_data_array,
-        parts=tuple((member.raster, member.steps * member.used.count) for member in members),
+        parts=tuple((member.raster, member.channels) for member in members),
     )
 
 
@@ -104,16 +122,11 @@ class _StackSource:
     """Its blocks cover the largest of its members' blocks."""
 
     def __init__(self, members: Sequence[Member], dtype: np.dtype[Any], plane: Plane) -> None:
-        self._steps = [
-            (member.used, feed, np.array(member.nodata(dtype), dtype) if member.used.has_mask else None)
-            for member in members
-            for feed in member.feeds(plane)
-        ]
-        self._widest = max(member.used.count for member in members)
-        self.shape = (*members[0].raster.source.shape[:2], sum(used.count for used, _, _ in self._steps))
+        self._members = [(member, member.feeds(plane)) for member in members]
+        self.shape = (*members[0].raster.source.shape[:2], sum(member.channels for member in members))
         self.dtype = dtype
         self.blocks: Size | None = None
-        sources = (source for _, feed, _ in self._steps for source in (feed.source, feed.validity) if source)
+        sources = (source for _, feeds in self._members for source in (feeds[0].source, feeds[0].validity) if source)
         if blocks := [source.blocks for source in sources if source.blocks]:
             rows, columns = (max(each[axis] for each in blocks) for axis in AXES)
             self.blocks = rows, columns
@@ -122,7 +135,7 @@ class _StackSource:
         if not out.size:
             return
         block_rows = self.blocks[0] if self.blocks else 1
-        row_bytes = box.columns.size * self._widest * self.dtype.itemsize
+        row_bytes = box.columns.size * self.shape[2] * self.dtype.itemsize
         for rows in box.rows.cut(max(_PIECE_BYTES // (row_bytes * block_rows), 1) * block_rows):
             piece = out[rows.shifted(-box.rows.start).slice]
             every = piece if bands is None else np.empty((*piece.shape[:2], self.shape[2]), out.dtype)
@@ -132,15 +145,13 @@ class _StackSource:
 
     def _read_all(self, box: Box, out: np.ndarray) -> None:
         first = 0
-        for used, feed, nodata in self._steps:
-            pixels, valid = used.read(feed, box)
-            if valid is not None and not valid.all():
-                pixels = pixels.astype(self.dtype)
-                pixels[~valid] = nodata
-            # As one item for each pixel, since NumPy is slow on rows of a few bands.
-            item = np.dtype((np.void, used.count * out.itemsize))
-            place = out[..., first : (first := first + used.count)]
-            place.view(item)[...] = pixels.astype(out.dtype, copy=False).view(item)
+        for member, feeds in self._members:
+            count = member.used.count
+            item = np.dtype((np.void, count * out.itemsize))  # a whole pixel: NumPy is slow on rows of a few bands
+            with series.along(member.raster.further_axes.index(member.time) if member.time else None):
+                for feed in feeds:
+                    pixels = member.read(feed, box, self.dtype).astype(out.dtype, copy=False)
+                    out[..., first : (first := first + count)].view(item)[...] = pixels.view(item)
 
 
 def _is_placed(raster: Raster) -> bool:

@@ -20,6 +20,7 @@ from tiler.io.values import Declared, with_values
 
 SMALLEST_READ_BYTES = 2 << 20  # small blocks are decoded in groups
 COPIES_WHILE_DECODING = 3  # compressed, decoded, and gathered into the slice
+DECODED_AGAIN = "and is decoded again for each of them."
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def raster_over(name: str, variable: Variable, layout: Layout, **details: Any) -
         block_bytes = planes * area * layout.shape[2] * np.dtype(array.dtype).itemsize
         raster.bytes_per_reader = COPIES_WHILE_DECODING * max(block_bytes, SMALLEST_READ_BYTES)
         if planes > 1:
-            raster.notes += (f"Each chunk spans {planes} planes, and is decoded again for each of them.",)
+            raster.notes += (f"Each chunk spans {planes} planes, {DECODED_AGAIN}",)
     return raster
 
 

@@ -28,7 +28,8 @@ class StackedInput(NamedTuple):
         layout = of_model if self.steps else of_model.replace("T", "")
         if "C" not in layout and self.bands > 1:
             raise ModelError(
-                f"A model laid out as {layout} takes one band, but {self.title} has {self.bands}. Choose it with bands=."
+                f"A model laid out as {layout} takes one band, but {self.title} has {self.bands}. "
+                "Choose it with bands=."
             )
         return layout
 

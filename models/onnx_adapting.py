@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class OnnxAdapter(Adapter):
     def __init__(self, file: OnnxFile, request: Request) -> None:
         super().__init__(file, request)
-        self._inputs = {one.name: one for one in _cached_inputs(file)}
+        self._inputs = {one.name: one for one in cached_inputs(file)}
         required = [one.name for one in self._inputs.values() if not one.has_default]
         self.parameters = Parameters(required, [name for name in self._inputs if name not in required])
         self.parameters.require_known("constants=", request.constants)
@@ -89,13 +89,16 @@ class _AdaptedFile(OnnxFile):
         self._file, self._adapt, self.name = file, adapt, file.name
         self.digest = cache.key(file.digest, identity)
 
+    def parsed(self) -> onnx.ModelProto:
+        return self.proto()
+
     def proto(self, choose: Callable[[list[str]], list[str]] | None = None) -> onnx.ModelProto:
         model = self._file.proto(choose)
         self._adapt(model)
         return model
 
 
-def _cached_inputs(file: OnnxFile) -> list[GraphInput]:
+def cached_inputs(file: OnnxFile) -> list[GraphInput]:
     key = cache.key("inputs", file.digest, cache.source_digest("onnx_import/signature.py"))
     path = cache.find(key) or cache.store(key, [json.dumps(graph_inputs(file.parsed())).encode()])
     return [GraphInput(*fields) for fields in json.loads(path.read_bytes())]

@@ -106,7 +106,7 @@ def test_graph_inputs_may_differ_in_bands_dtype_and_axes(executor):
     result = tiler.run(proto, {"optical": rgb, "dem": B[..., 0]}, core=16, executor=executor)
     session = onnxruntime.InferenceSession(proto.SerializeToString())
     assert_close(result, session.run(None, {"optical": rgb[None], "dem": B[None, ..., 0]})[0][0])
-    with pytest.raises(tiler.TilerError, match="takes uint8 pixels as 'optical'.* float32"):
+    with pytest.raises(tiler.TilerError, match=r"takes uint8 pixels as 'optical'.* float32"):
         tiler.run(proto, {"optical": A, "dem": B[..., 0]}, executor=executor)
 
 

@@ -97,6 +97,22 @@ def test_time_is_found_by_name_and_other_axes_are_looped_over(tmp_path, name):
     assert name or (result.dims, result.depth.values.tolist()) == (("depth", "y", "x"), [5, 10])
 
 
+@pytest.mark.parametrize("axes", ["TBHW", "HWTB", "ZHWBT"])
+def test_a_chunk_of_many_steps_is_decoded_once(axes):
+    class Chunked:
+        stored = np.einsum(f"ZTBHW->{axes}", SERIES[None])
+        shape, dtype, chunks, slices = stored.shape, stored.dtype, stored.shape, 0
+
+        def __getitem__(self, key):
+            self.slices += 1
+            return self.stored[key]
+
+    source = Chunked()
+    result = tiler.run(weighted, source, axes=axes, scale=2, layout="THWC", halo=0, core=16, check=False)
+    assert_close(result.reshape(37, 41), weighted(2 * SERIES.transpose(0, 2, 3, 1)))
+    assert source.slices == 1
+
+
 def test_verify_eager_and_blend():
     loaded, source = tiler.load(temporal("NCTHW"), layout="NCTHW"), tiler.open(SERIES, axes="TBHW")
     assert loaded.geometry.halo == (1, 1)

@@ -20,7 +20,7 @@ Rasters = dict[str | None, Raster]  # a lone one has no name
 
 def opened(source: Any, options: Options) -> Rasters:
     """In order of name."""
-    sources = source if isinstance(source, dict) else {None: source}
+    sources: dict[Any, Any] = source if isinstance(source, dict) else {None: source}
     if isinstance(source, dict) and not (source and all(isinstance(name, str) for name in source)):
         raise SourceError(f"source has the keys {list(source)}. Pass a dict from the model's input names to rasters.")
     for option, value in options.items():
@@ -47,7 +47,7 @@ def as_one(rasters: Rasters, takes_time: bool, options: Options) -> tuple[Raster
             own = _own(name, options, _PER_BAND)
             members.append(member := Member(name, raster, own.get("bands"), takes_time))
             each.append(one := Preprocessing(raster, own))
-            inputs.append(StackedInput(name, one.shape[2], member.time and member.time.size, one.dtype))
+            inputs.append(StackedInput(name, one.shape[2], member.steps if member.time else None, one.dtype))
     if takes_time and not any(member.time for member in members):
         shapes = ", ".join(str(raster.shape) for raster in rasters.values())
         raise SourceError(

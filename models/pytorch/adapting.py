@@ -49,7 +49,8 @@ def _parameters_of(module: Any) -> Parameters:
     if not isinstance(module, torch.jit.ScriptModule):
         return parameters_of(module.forward)
     arguments = module.forward.schema.arguments[1:]
-    return Parameters(*([one.name for one in arguments if one.has_default_value() == has] for has in (False, True)))
+    optional = [one.name for one in arguments if one.has_default_value()]
+    return Parameters([one.name for one in arguments if one.name not in optional], optional)
 
 
 def _own(constant: Any, dtype: Any) -> Any:
