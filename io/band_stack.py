@@ -1,4 +1,4 @@
-"""A list of band files on one grid, as one raster."""
+"""A list of band files, as one raster."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from tiler.errors import SourceError
-from tiler.extras import import_extra
 from tiler.geometry import AXES, Box, Size
 from tiler.io import validity
 from tiler.io.copying import copy_bands, spaced_planes
-from tiler.io.georeferencing import Georeferencing
+from tiler.io.grids import describe_grid, on_one_grid
 from tiler.io.open_options import OpenOptions
 from tiler.io.protocols import Source
 from tiler.io.raster import Raster
+from tiler.io.regridding import at_resolution
 from tiler.io.values import per_band
 
 PIECE_BYTES = 4 << 20
-TOLERANCE = 1e-3  # of a pixel, at the image's corners
 
 
 def open_bands(files: Sequence[Any], options: OpenOptions, open_one: Callable[[Any, OpenOptions], Raster]) -> Raster:
@@ -29,9 +28,11 @@ def open_bands(files: Sequence[Any], options: OpenOptions, open_one: Callable[[A
     for file, band in zip(files, bands, strict=True):
         if band.shape[2:] != (1,):
             raise SourceError(f"{file} has shape {band.shape}, but a list takes single bands. Pass that file alone.")
-    if not all(_on_one_grid(bands[0], band) for band in bands[1:]):
-        grids = "".join(f"\n  {file}: {_describe_grid(band)}" for file, band in zip(files, bands, strict=True))
-        raise SourceError(f"The band files lie on different grids. Resample them to one, as with gdalwarp:{grids}")
+    if options.resolution:
+        bands = at_resolution(bands, list(map(str, files)), options.resolution, options.resampling)
+    if not all(on_one_grid(bands[0], band) for band in bands[1:]):
+        grids = "".join(f"\n  {file}: {describe_grid(band)}" for file, band in zip(files, bands, strict=True))
+        raise SourceError(f"The band files lie on different grids. Pass resolution= to resample them to one:{grids}")
     nodata = tuple(band.nodata[0] if band.nodata else None for band in bands)
     masks = [band.validity for band in bands if band.validity]
     stack = StackSource([band.source for band in bands])
@@ -40,6 +41,7 @@ def open_bands(files: Sequence[Any], options: OpenOptions, open_one: Callable[[A
         stack,
         files=tuple(dict.fromkeys(file for band in bands for file in band.files)),
         georeferencing=bands[0].georeferencing,
+        level=bands[0].level,
         nodata=None if set(nodata) == {None} else nodata,
         validity=validity.ValidInAll(StackSource(masks)) if masks else None,
         notes=tuple(dict.fromkeys(note for band in bands for note in band.notes)) + (validity.NOTE,) * bool(masks),
@@ -72,31 +74,3 @@ class StackSource:
             for source, plane in zip(chosen, planes, strict=True):
                 source.read(Box(rows, box.columns), plane[:, :, None])
             copy_bands(planes.transpose(1, 2, 0), out[rows.shifted(-box.rows.start).slice])
-
-
-def _on_one_grid(first: Raster, other: Raster) -> bool:
-    ours, theirs = (raster.georeferencing or Georeferencing() for raster in (first, other))
-    if first.shape != other.shape or ours.gcps != theirs.gcps or not _same_crs(ours.crs, theirs.crs):
-        return False
-    if ours.transform is None or theirs.transform is None:
-        return ours.transform == theirs.transform
-    rows, columns = first.shape[:2]
-    matrix = np.reshape(ours.transform, (2, 3))
-    drift = (matrix - np.reshape(theirs.transform, (2, 3))) @ [[0, columns, 0, columns], [0, 0, rows, rows], [1] * 4]
-    return bool(np.abs(drift).max() <= TOLERANCE * np.abs(matrix[:, :2]).max())
-
-
-def _same_crs(first: str | None, other: str | None) -> bool:
-    if first == other or not (first and other):
-        return first == other
-    return bool(import_extra("pyproj", "geo").CRS(first).equals(other, ignore_axis_order=True))
-
-
-def _describe_grid(raster: Raster) -> str:
-    where = raster.georeferencing or Georeferencing()
-    parts = [f"{raster.shape[0]}x{raster.shape[1]}"]
-    if where.transform:
-        a, b, c, d, e, f = where.transform
-        parts.append(f"pixels of {math.hypot(a, d):.10g} by {math.hypot(b, e):.10g}, corner ({c:.12g}, {f:.12g})")
-    parts.append(where.crs.split('"')[1] if where.crs and '"' in where.crs else "no CRS")  # WKT opens with a name
-    return ", ".join(parts)

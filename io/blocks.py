@@ -13,7 +13,7 @@ from tiler.io.protocols import Source
 
 # Smaller blocks are cached in groups: each entry costs time on every read, and each call to a library far more.
 SMALLEST_ENTRY_BYTES = 1 << 20
-LARGEST_GROUP_SIDE = 256
+LARGEST_GROUP_SIDE = 240  # as the tiles of many slides, which a mask then skips one by one
 BATCH_BYTES = 4 << 20  # missing neighbours are decoded by one call, up to this size
 
 
@@ -113,19 +113,6 @@ class BlockCache:
             self.decoded_pixels += key.box.area
             while self._held and self.held_bytes > self.capacity_bytes:
                 self.held_bytes -= self._held.popitem(last=False)[1].nbytes
-
-
-def cache_bytes(source: Source, window: Size, threads: int) -> int:
-    """The capacity at which `threads` readers of `window` boxes, each moving down or across, decode a block once.
-
-    To keep blocks from one row of windows to the next as well, give the width of the whole row.
-    """
-    if source.blocks is None:
-        return 0
-    size = entry_size(source)
-    in_image = [-(-source.shape[axis] // size[axis]) for axis in AXES]
-    touched = [min(-(-window[axis] // size[axis]) + 1, in_image[axis]) for axis in AXES]
-    return min(threads * touched[0] * touched[1], in_image[0] * in_image[1]) * _entry_bytes(source)
 
 
 def entry_size(source: Source) -> Size:

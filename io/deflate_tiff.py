@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,10 @@ class DeflateSource:
     def __init__(self, gdal: Source, page: Any, file: RawFile) -> None:
         self.shape, self.dtype, self.blocks = gdal.shape, gdal.dtype, gdal.blocks or (1, 1)
         self._gdal, self._file, self._decode = gdal, file, page.decode
+        if page.jpegtables or page.keyframe.jpegheader:  # as a slide has
+            self._decode = partial(page.decode, jpegtables=page.jpegtables, jpegheader=page.keyframe.jpegheader)
         self._offsets, self._sizes = np.array(page.dataoffsets, np.int64), np.array(page.databytecounts, np.int64)
-        self._is_planar = page.planarconfig == 2 and self.shape[2] > 1
+        self._is_planar = page.keyframe.planarconfig == 2 and self.shape[2] > 1
         self._counts = [-(-self.shape[axis] // self.blocks[axis]) for axis in AXES]
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:

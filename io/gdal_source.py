@@ -18,6 +18,7 @@ from tiler.io.layout import Layout, find_layout
 from tiler.io.open_options import OpenOptions
 from tiler.io.protocols import Source
 from tiler.io.raster import Raster
+from tiler.io.sidecars import world_file
 from tiler.io.spool import Spool
 from tiler.io.values import Declared, with_values
 
@@ -82,13 +83,14 @@ def open_geotiff_url(url: str, name: str, options: OpenOptions) -> Raster:
 
 def georeferencing_of(dataset: Any) -> Georeferencing | None:
     points, points_crs = dataset.gcps
+    units = dataset.tags().get("TRANSFORM_UNITS")  # of our own outputs, where the identity means pixels of 1 µm
     found = Georeferencing(
         crs=dataset.crs.to_wkt() if dataset.crs else None,
-        transform=None if dataset.transform.is_identity else tuple(dataset.transform)[:6],
+        transform=None if dataset.transform.is_identity and not units else tuple(dataset.transform)[:6],
         gcps=tuple(ControlPoint(p.row, p.col, p.x, p.y, p.z or 0.0, p.id or "", p.info or "") for p in points),
         gcps_crs=points_crs.to_wkt() if points_crs else None,
         rpcs=dataset.rpcs.to_dict() if dataset.rpcs else None,
-        units=dataset.tags().get("TRANSFORM_UNITS"),  # of our own outputs
+        units=units,
     )
     return None if found == Georeferencing() else found
 
@@ -125,6 +127,10 @@ def _raster(dataset: Any, handles: Handles, mask_handles: Handles, path: Path | 
 
     source, mask = readable(pixels), None
     notes = ("The values are indices into the file's colour table, not colours.",) * ("palette" in colours)
+    if path and dataset.transform.is_identity and world_file(path).is_file():
+        notes += (
+            f"GDAL takes no transform from {world_file(path).name}. Save it as six lines of ASCII, without a BOM.",
+        )
     working = (
         HANDLE_BYTES + pixels.cache_bytes + pixels.piece_bytes + int(in_decoder * pixels.block_bytes) + whole_image
     )

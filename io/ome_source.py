@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tiler.errors import OptionError
+from tiler.io import pyramids
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.layout import Layout, axis_named
+from tiler.io.open_options import OpenOptions
 from tiler.io.protocols import FurtherAxis
 from tiler.io.raster import Raster
 
@@ -19,8 +20,8 @@ LETTERS = {"channel": "B", "time": "T"}
 
 
 class Multiscale:
-    def __init__(self, metadata: Mapping[str, Any]) -> None:
-        self._metadata = metadata
+    def __init__(self, metadata: Mapping[str, Any], is_labels: bool) -> None:
+        self._metadata, self._is_labels = metadata, is_labels
         axes = metadata.get("axes", FIRST_VERSIONS_AXES)
         self._axes = [{"name": axis} if isinstance(axis, str) else axis for axis in axes]
         self.dimensions = tuple(axis["name"] for axis in self._axes)
@@ -29,8 +30,9 @@ class Multiscale:
     @classmethod
     def all_of(cls, group: Any) -> list[Multiscale]:
         attributes = {} if group is None else dict(group.attrs)
-        found = attributes.get("ome", attributes).get("multiscales")
-        return [cls(each) for each in found if "datasets" in each] if isinstance(found, list) else []
+        attributes = attributes.get("ome", attributes)
+        found, is_labels = attributes.get("multiscales"), "image-label" in attributes
+        return [cls(each, is_labels) for each in found if "datasets" in each] if isinstance(found, list) else []
 
     @property
     def letters(self) -> str:
@@ -39,10 +41,8 @@ class Multiscale:
         named = "".join(axis_named(name) or "F" for name in self.dimensions)
         return named if {"H", "W"} & set(others) or named.endswith("WH") else "".join(others) + "HW"
 
-    def path_of(self, name: str, level: int) -> str:
-        if level >= len(self.paths):
-            raise OptionError(f"{name} has no level={level}. Pass one from 0, the finest, to {len(self.paths) - 1}.")
-        return str(self.paths[level])
+    def path_of(self, name: str, options: OpenOptions) -> str:
+        return str(self.paths[pyramids.choose_level(name, self._pixel_sizes(), options)])
 
     def placed(self, raster: Raster, path: str, layout: Layout) -> Raster:
         """The level at `path`, with its pixel size and position."""
@@ -65,7 +65,21 @@ class Multiscale:
             )
             for axis, at in zip(raster.further_axes, layout.further, strict=True)
         )
-        return replace(raster, georeferencing=georeferencing, further_axes=further_axes)
+        level = self.paths.index(path)
+        return replace(
+            raster,
+            georeferencing=georeferencing,
+            further_axes=further_axes,
+            level=level,
+            is_labels=self._is_labels,
+            notes=(pyramids.level_note(level, self._pixel_sizes()), *raster.notes),
+        )
+
+    def _pixel_sizes(self) -> list[pyramids.PixelSize | None]:
+        rows, columns = (self.letters.index(axis) for axis in "HW")
+        unit = pyramids.MICROMETRES.get(self._axes[columns].get("unit", ""))
+        scales = (self._scale_and_translation(path)[0] for path in self.paths)
+        return [(abs(scale[rows]) * unit, abs(scale[columns]) * unit) if unit else None for scale in scales]
 
     def _scale_and_translation(self, path: str) -> tuple[list[float], list[float]]:
         scale, translation = np.ones(len(self._axes)), np.zeros(len(self._axes))

@@ -19,6 +19,8 @@ class OpenOptions:
     nodata: Any = None
     scale: Any = None
     offset: Any = None
+    resolution: float | None = None
+    resampling: Any = None
 
     def refuse_variable(self, name: str) -> None:
         if self.variable is not None:

@@ -1,8 +1,10 @@
 """`tiler.open`: from whatever the caller has to a Raster."""
 
+import math
+import numbers
 import os
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,8 @@ OPENERS: dict[str, Opener] = {
     ".zarr": open_zarr_path,
     ".hdr": _on_first_use("envi_source:open_envi_header"),
     **dict.fromkeys(DRIVERS, _on_first_use("gdal_source:open_gdal")),
+    **dict.fromkeys((".tif", ".tiff", ".btf"), _on_first_use("tiff_slides:open_any_tiff")),
+    **dict.fromkeys((".svs", ".tf2", ".tf8"), _on_first_use("tiff_slides:open_slide")),
     **dict.fromkeys((".nc", ".nc4", ".cdf"), _on_first_use("netcdf_source:open_netcdf")),
     **dict.fromkeys((".h5", ".hdf5", ".he5"), _on_first_use("hdf5_source:open_hdf5")),
     ".mat": _on_first_use("matlab_source:open_matlab"),
@@ -52,6 +56,8 @@ def open_raster(
     nodata: Any = None,
     scale: Any = None,
     offset: Any = None,
+    resolution: float | None = None,
+    resampling: str | Sequence[str] | None = None,
 ) -> Raster:
     """Open a path, a URL, a list of band files, or anything sliceable with `.shape` and `.dtype`. No pixel is read.
 
@@ -59,13 +65,17 @@ def open_raster(
     (145, 145, 200)
     >>> tiler.open(["B04.jp2", "B08.jp2"], nodata=0, scale=1e-4, offset=-0.1).dtype
     dtype('float32')
+    >>> tiler.open(["B04.jp2", "B11.jp2"], resolution=10, resampling="bilinear").shape
+    (10980, 10980, 2)
 
     `axes` is the stored order of rows (H), columns (W), bands (B) and further axes (T, Z, F), where the data does not
-    say it. `variable` names an array in a container, and `level` a level of an OME-Zarr pyramid. `nodata` is the stored
+    say it. `variable` names an array in a container, and `level` a level of a slide's pyramid. `nodata` is the stored
     value that means missing; with `scale` or `offset`, values are `stored * scale + offset`. Each of these three is a
-    number or one for each band, and replaces what the file declares.
+    number or one for each band, and replaces what the file declares. `resolution` is the size of pixel wanted, in the
+    units of the CRS or for a slide in micrometres, and `resampling` is how GDAL makes such pixels.
     """
     given = {"axes": axes, "variable": variable, "level": level, "nodata": nodata, "scale": scale, "offset": offset}
+    given |= {"resolution": resolution, "resampling": resampling}
     given = {name: value for name, value in given.items() if value is not None}
     if isinstance(source, Raster) and not given:
         return source
@@ -78,14 +88,28 @@ def open_raster(
         source = _BandFiles(map(_location, source))
     elif isinstance(source, str | os.PathLike):
         source = _location(source)
-    raster = _open(source, OpenOptions(axes, variable, level, nodata, scale, offset))
-    if level and not (raster.georeferencing and raster.georeferencing.is_ome):
-        raise OptionError(f"level={level} chooses within an OME-Zarr pyramid, which this input is not. Omit it.")
+    options = OpenOptions(axes, variable, level, nodata, scale, offset, _resolution(resolution, resampling), resampling)
+    raster = _open(source, options)
+    if level and raster.level is None:
+        raise OptionError(f"level={level} chooses within a slide's pyramid, which this input is not. Omit it.")
+    if options.resolution and not isinstance(source, _BandFiles):
+        names = [str(raster.path or "The input")]
+        (raster,) = _on_first_use("regridding:at_resolution")([raster], names, options.resolution, resampling)
     return replace(
         raster,
         origin=source if raster.origin is None else raster.origin,
         reopen=lambda **changed: open_raster(source, **given | changed),
     )
+
+
+def _resolution(resolution: Any, resampling: Any) -> float | None:
+    if resolution is None:
+        if resampling is not None:
+            raise OptionError(f"resampling={resampling!r} says how to reach a resolution=. Pass that too, or omit it.")
+        return None
+    if isinstance(resolution, bool) or not isinstance(resolution, numbers.Real) or not 0 < float(resolution) < math.inf:
+        raise OptionError(f"resolution={resolution!r} cannot be used. Pass the size of a pixel, such as 10 or 0.5.")
+    return float(resolution)
 
 
 class _BandFiles(tuple[Path | str, ...]):

@@ -1,5 +1,6 @@
 """A tiled GeoTIFF with all of its metadata and none of its tiles, as GDAL makes it."""
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from tiler.geometry import Size, round_up
 from tiler.io.colours import colour_table
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.protocols import FORMAT_VERSION, OutputSpec
+from tiler.io.pyramids import micrometres
 
 CLASSIC_TIFF_BYTES = 2**32 - (64 << 20)  # less the header and the tile index
 WORST_EXPANSION = 1.01  # of data that does not compress
@@ -101,3 +103,7 @@ def _place(rasterio: ModuleType, dataset: Any, where: Georeferencing) -> None:
         dataset.rpcs = rasterio.rpc.RPC(**where.rpcs)
     if where.units:
         dataset.update_tags(TRANSFORM_UNITS=where.units)
+    if where.transform and (unit := micrometres(where)):  # slide viewers read only these: pixels per centimetre
+        a, b, _, d, e, _ = where.transform
+        across, down = 1e4 / unit / math.hypot(a, d), 1e4 / unit / math.hypot(b, e)
+        dataset.update_tags(TIFFTAG_XRESOLUTION=across, TIFFTAG_YRESOLUTION=down, TIFFTAG_RESOLUTIONUNIT=3)

@@ -6,9 +6,9 @@ from typing import Any
 from tiler.extras import import_extra
 
 
-def open_tiff(file: Any, mode: str = "rb") -> Any:
+def open_tiff(file: Any, mode: str = "rb", **options: Any) -> Any:
     logging.getLogger("tifffile").addFilter(_is_not_about_nodata)
-    return import_extra("tifffile", "geo").TiffFile(file, mode=mode)
+    return import_extra("tifffile", "geo").TiffFile(file, mode=mode, **options)
 
 
 def _is_not_about_nodata(record: logging.LogRecord) -> bool:

@@ -3,7 +3,7 @@
 import base64
 import math
 import struct
-import sys
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -13,6 +13,8 @@ import numpy as np
 
 from tiler.errors import SourceError
 from tiler.extras import import_extra
+from tiler.io.cf_georeferencing import inherited
+from tiler.io.foreign import is_instance
 from tiler.io.labelled import choose_variable, intact, open_labelled
 from tiler.io.layout import find_layout
 from tiler.io.ome_source import Multiscale
@@ -25,9 +27,7 @@ METADATA_FILES = ("zarr.json", ".zarray", ".zgroup")
 
 
 def is_zarr(node: object) -> bool:
-    """Whether `node` is a Zarr array or group. Nobody holds one until zarr has been imported."""
-    zarr = sys.modules.get("zarr")
-    return zarr is not None and isinstance(node, zarr.Array | zarr.Group)
+    return is_instance(node, "zarr", "Array", "Group")
 
 
 def is_zarr_folder(path: Path) -> bool:
@@ -63,6 +63,10 @@ def open_zarr_url(url: str, options: OpenOptions) -> Raster:
         except ImportError as error:
             raise SourceError(f"Cannot open {without_secrets(url)}: {error}. Install that with pip.") from error
         node = zarr.open(root + separator.rstrip("/"), path=inner, mode="r")
+        parent, _, leaf = url.rstrip("/").rpartition("/")
+        if isinstance(node, zarr.Array) and ".zarr" not in url and "://" in parent:  # a group may have any name
+            with suppress(FileNotFoundError, PermissionError):
+                node = zarr.open_group(parent, mode="r", zarr_format=node.metadata.zarr_format)[leaf]
     return open_zarr(node, options, without_secrets(url))
 
 
@@ -165,7 +169,7 @@ def _choose(name: str, group: Any, options: OpenOptions) -> str:
 
 def _open_image(name: str, group: Any, options: OpenOptions) -> Raster:
     """The first multiscale image is the default, as the OME-Zarr specification has it."""
-    path = Multiscale.all_of(group)[0].path_of(name, options.level or 0)
+    path = Multiscale.all_of(group)[0].path_of(name, options)
     return _open_array(f"{name}/{path}", group[path], group, replace(options, level=None), path)
 
 
@@ -182,6 +186,7 @@ def _open_array(name: str, array: Any, group: Any, options: OpenOptions, path: s
         return _variable(node)
 
     path, variable = path or array.basename, _variable(array)
+    variable = replace(variable, attributes={**inherited({} if group is None else group.attrs), **variable.attributes})
     image = next((image for image in Multiscale.all_of(group) if path in image.paths), None)
     if image and options.level is not None:
         raise SourceError(f"{name} is one level already. Omit level=, or pass the image's folder.")

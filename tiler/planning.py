@@ -51,7 +51,7 @@ class Plan:
         self._mask = mask = None if options.get("mask") is None else Mask(options["mask"], source)
         core = preprocessing.shape[:2] if one_window else settings.core
         job = Job(preprocessing.shape, preprocessing.dtype, settings.halo or model.halo, core, settings.threads)
-        job = replace(job, wants_labels=postprocessing.wants_plain_labels)
+        job = replace(job, wants_labels=postprocessing.wants_plain_labels, outputs=postprocessing.kinds)
         self._executor: Executor = approximate(model, job, settings.blend) if settings.blend else model.prepare(job)
         core = self._executor.style.core or core
         self._settings = settings = replace(settings, core=core, threads=1 if model.is_serial else settings.threads)
@@ -115,6 +115,7 @@ class Plan:
             ("input", f"{'x'.join(map(str, shape))} {self.source.dtype}{padding}{planes}"),
             *([("preprocess", f"{step.name}, which gives {step.bands} bands of {step.dtype}")] if step else []),
             *(("note", note) for note in self.source.notes),
+            *([("mask", str(self._mask))] if self._mask else []),
             *(("note", note) for _, sink in self._outputs.planned for note in sink.notes),
             *(
                 ("output", f"{product.spec.name}: {product.spec}; {product.head.geometry}")
