@@ -2,8 +2,8 @@
 
 import numbers
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +11,50 @@ from tiler.errors import OptionError
 from tiler.io.protocols import LabelClass
 
 
+class _Entry(NamedTuple):
+    """As the caller gave it."""
+
+    value: int | None
+    name: str | None
+    colour: tuple[int, int, int] | None
+
+    def completed(self, value: int, name: str | None = None) -> LabelClass:
+        value = value if self.value is None else self.value
+        return LabelClass(value, next(one for one in (self.name, name, str(value)) if one is not None), self.colour)
+
+
 def checked_classes(classes: Any) -> tuple[LabelClass, ...] | None:
     """In the order of the model's channels. A class's value is its position unless it gives one."""
     if classes is None:
         return None
+    return tuple(entry.completed(position) for position, entry in enumerate(_entries(classes)))
+
+
+def estimator_classes(own: Sequence[Any], classes: Any) -> tuple[LabelClass, ...]:
+    """In the order of `own`, an estimator's. Whole numbers are stored as they are, and anything else by position.
+
+    The caller's entries are matched by name, else by value, else by position.
+    """
+    is_whole = all(isinstance(one, numbers.Real) and float(one).is_integer() for one in own)
+    values = [int(one) for one in own] if is_whole else list(range(len(own)))
+    names = [str(int(one) if is_whole and isinstance(one, float) else one) for one in own]
+    entries = [] if classes is None else _entries(classes)
+    if all(entry.name in names for entry in entries) and not is_whole:
+        positions = [names.index(entry.name or "") for entry in entries]
+    elif all(entry.value in values for entry in entries):
+        positions = [values.index(entry.value or 0) for entry in entries]
+    elif len(entries) == len(own) and all(entry.value is None for entry in entries):
+        positions = list(range(len(own)))
+    else:
+        raise OptionError(
+            f"classes= does not fit the estimator's classes, {list(own)}. Pass a name for each in that order, or "
+            "entries that each hold one of them."
+        )
+    given = dict(zip(positions, entries, strict=True))
+    return tuple(given.get(at, _Entry(None, None, None)).completed(values[at], names[at]) for at in range(len(own)))
+
+
+def _entries(classes: Any) -> list[_Entry]:
     if isinstance(classes, Mapping):
         classes = [
             (key, *(rest if isinstance(rest, tuple) and isinstance(rest[0], str) else [rest]))
@@ -22,13 +62,13 @@ def checked_classes(classes: Any) -> tuple[LabelClass, ...] | None:
         ]
     if isinstance(classes, str) or not isinstance(classes, Iterable):
         raise OptionError(f"classes={classes!r} cannot be used. Pass a list with an entry for each class.")
-    return tuple(_label_class(position, entry) for position, entry in enumerate(classes))
+    return list(map(_entry, classes))
 
 
-def _label_class(position: int, entry: Any) -> LabelClass:
+def _entry(entry: Any) -> _Entry:
     parts = list(entry) if isinstance(entry, tuple | list) else [entry]
-    value = int(parts.pop(0)) if parts and isinstance(parts[0], numbers.Integral) else position
-    name = str(parts.pop(0)) if parts and isinstance(parts[0], str) else str(value)
+    value = int(parts.pop(0)) if parts and isinstance(parts[0], numbers.Integral) else None
+    name = str(parts.pop(0)) if parts and isinstance(parts[0], str) else None
     given = parts.pop(0) if parts else None
     colour = _colour(given)
     if parts or (given is not None and colour is None):
@@ -36,7 +76,7 @@ def _label_class(position: int, entry: Any) -> LabelClass:
             f"The class {entry!r} cannot be used. Pass a name, a whole number, or (value, name, colour), as in "
             '(2, "water", "#0044ff") or (2, "water", (0, 68, 255)).'
         )
-    return LabelClass(value, name, colour)
+    return _Entry(value, name, colour)
 
 
 def _colour(colour: Any) -> tuple[int, int, int] | None:

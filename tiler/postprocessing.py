@@ -4,15 +4,16 @@ import math
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tiler import arguments
-from tiler.classes import checked_classes
+from tiler.classes import checked_classes, estimator_classes
 from tiler.errors import OptionError
 from tiler.geometry import Box
-from tiler.io.protocols import OutputSpec
+from tiler.io.protocols import LabelClass, OutputSpec
 from tiler.models.executor import Head
 from tiler.models.labels import SCORES, LabelRule
 from tiler.options import Options
@@ -66,14 +67,15 @@ class Postprocessing:
         output = options.get("output", "logits")
         self.gives_dict = isinstance(output, tuple | list) and bool(output)
         given: Any = output if self.gives_dict else [output]
-        self._kinds = list(dict.fromkeys(arguments.choice("output", kind, KINDS) for kind in given))
-        self._classes = checked_classes(options.get("classes"))
+        self.kinds = tuple(dict.fromkeys(arguments.choice("output", kind, KINDS) for kind in given))
+        self._given_classes = options.get("classes")
+        self._classes = checked_classes(self._given_classes)
         self._threshold = _checked_threshold(options.get("threshold"))
         self._dtype = _checked_dtype(options.get("dtype"))
         self._range = checked_range(options.get("value_range"))
-        if self._threshold is not None and "labels" not in self._kinds:
+        if self._threshold is not None and "labels" not in self.kinds:
             raise OptionError('threshold= decides labels. Pass output="labels" with it.')
-        if self._range and not (self._dtype and self._dtype.kind == "u" and self._kinds != ["labels"]):
+        if self._range and not (self._dtype and self._dtype.kind == "u" and self.kinds != ("labels",)):
             raise OptionError(
                 'value_range= maps values to codes. Pass dtype="uint8" or "uint16" with it, and no labels.'
             )
@@ -81,17 +83,18 @@ class Postprocessing:
     @property
     def wants_plain_labels(self) -> bool:
         """Whether an executor may reduce scores to labels itself."""
-        return self._kinds == ["labels"] and self._threshold is None and self._classes is None
+        return self.kinds == ("labels",) and self._threshold is None and self._classes is None
 
     def products(self, heads: Sequence[Head], region: Box | None, has_gaps: bool) -> list[Product]:
         """`has_gaps` says that some output pixels may be missing or masked."""
         products = []
         for head in heads:
             part = part_of(head, region)
-            for kind in self._kinds:
-                name = head.name if not self.gives_dict else kind if len(heads) == 1 else f"{head.name}.{kind}"
+            for kind in [head.serves] if head.serves else self.kinds:
+                is_alone = len(heads) == 1 or head.serves
+                name = head.name if not self.gives_dict else kind if is_alone else f"{head.name}.{kind}"
                 whole = OutputSpec(part.shape + head.shape[2:], head.dtype, name=name)
-                make = self._labels if kind == "labels" else self._values
+                make = self._labels if kind == "labels" or head.is_reduced else self._values
                 products.append(Product(head, part, *make(head, kind, whole, has_gaps)))
         return products
 
@@ -101,10 +104,10 @@ class Postprocessing:
             _require_scores(head, kind)
             spec = replace(spec, dtype=np.promote_types(head.dtype, np.float32))
             convert = _probabilities if head.returns == "logits" else convert
-        if kind == "confidence":
+        if kind == "confidence" and head.classes is None:  # an estimator gives that of its own label
             spec, convert = replace(spec, shape=spec.shape[:2]), _confidence_from(convert)
-        if self._classes and spec.channels == len(self._classes):
-            spec = replace(spec, channel_names=tuple(label.name for label in self._classes))
+        if (classes := self._classes_of(head)) and spec.channels == len(classes):
+            spec = replace(spec, channel_names=tuple(label.name for label in classes))
         if head.returns == "labels" and spec.dtype.kind != "f" and not self._range:
             return self._given_labels(spec, has_gaps, self._dtype), convert
         spec = replace(spec, dtype=self._dtype or spec.dtype)
@@ -118,7 +121,7 @@ class Postprocessing:
                     'or output="probabilities".'
                 )
             spec = replace(
-                spec, value_range=(self._range if kind == "logits" or self._kinds == [kind] else None) or UNIT_RANGE
+                spec, value_range=(self._range if kind == "logits" or self.kinds == (kind,) else None) or UNIT_RANGE
             )
         return replace(spec, has_mask=has_gaps), convert
 
@@ -134,8 +137,16 @@ class Postprocessing:
         return replace(spec, has_mask=has_gaps)
 
     def _labels(self, head: Head, kind: str, spec: OutputSpec, has_gaps: bool) -> tuple[OutputSpec, Convert]:
-        channels = spec.channels
-        spec = replace(spec, shape=spec.shape[:2], is_labels=True, classes=self._classes)
+        channels, classes = spec.channels, self._classes_of(head)
+        spec = replace(spec, shape=spec.shape[:2], is_labels=True, classes=classes)
+        if head.classes and classes:
+            if self._threshold is not None:
+                raise OptionError(
+                    "An estimator's labels are those of its predict, so it takes no threshold=. Omit it, or wrap the "
+                    "estimator in FixedThresholdClassifier."
+                )
+            spec, table = self._label_table(spec, [label.value for label in classes])
+            return spec, partial(table.take, mode="clip")
         if head.is_reduced or (head.returns == "labels" and channels == 1):
             own = head.dtype if head.dtype.kind in "iu" else np.dtype(np.uint8 if head.dtype.kind == "b" else np.int32)
             dtype = self._label_dtype(own)
@@ -151,17 +162,24 @@ class Postprocessing:
             raise OptionError(
                 f"classes= has {len(values)} entries, but the model tells {max(channels, 2)} classes apart."
             )
+        spec, table = self._label_table(spec, values)
+        if spec.dtype == rule.dtype and list(values) == list(range(len(values))):
+            return spec, rule.apply
+        return spec, lambda pixels: table.take(rule.apply(pixels), mode="clip")
+
+    def _classes_of(self, head: Head) -> tuple[LabelClass, ...] | None:
+        return estimator_classes(head.classes, self._given_classes) if head.classes else self._classes
+
+    def _label_table(self, spec: OutputSpec, values: Sequence[int]) -> tuple[OutputSpec, np.ndarray]:
+        """What is stored for each class, and then for nodata."""
         least = np.promote_types(np.min_scalar_type(min(values)), np.min_scalar_type(max(*values, 0) + 1))
+        least = np.dtype(np.int64) if least.kind == "f" else least  # as NumPy promotes uint64 with a signed type
         dtype = self._label_dtype(least)
         if not np.can_cast(least, dtype):
             raise OptionError(
                 f'dtype="{dtype}" cannot hold labels from {min(values)} to {max(values)} and nodata. Omit it.'
             )
-        spec = replace(spec, dtype=dtype, nodata=np.iinfo(dtype).max)
-        if dtype == rule.dtype and list(values) == list(range(len(values))):
-            return spec, rule.apply
-        table = np.array([*values, spec.nodata], dtype)
-        return spec, lambda pixels: table.take(rule.apply(pixels), mode="clip")
+        return replace(spec, dtype=dtype, nodata=np.iinfo(dtype).max), np.array([*values, np.iinfo(dtype).max], dtype)
 
     def _label_dtype(self, default: np.dtype[Any]) -> np.dtype[Any]:
         return self._dtype if self._dtype and self._dtype.kind == "u" else default

@@ -1,5 +1,6 @@
 """How a fitted estimator is called on pixels, as a model or as `preprocess=`."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ from tiler.extras import import_extra
 
 
 def require_fitted(estimator: Any) -> None:
+    if not hasattr(estimator, "__sklearn_tags__"):  # it only looks like an estimator, and so cannot tell
+        return
     try:
         check_is_fitted(estimator)
     except NotFittedError as error:
@@ -48,7 +51,8 @@ def method_of(estimator: Any, name: str) -> Callable[[np.ndarray], np.ndarray]:
 def takes_nan(call: Callable[[np.ndarray], np.ndarray], bands: int) -> bool:
     """Tried, since a pipeline's tags do not tell."""
     try:
-        call(np.full((2, bands), np.nan))
+        with warnings.catch_warnings(action="ignore"):
+            call(np.full((2, bands), np.nan))
     except ValueError:
         return False
     return True

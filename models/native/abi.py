@@ -11,6 +11,7 @@ import numpy as np
 # On the Python side a pointer is an address, or the array or list of records to take the address of.
 Floats = Annotated[Any, "pointer", np.float32]
 Doubles = Annotated[Any, "pointer", np.float64]
+Integers = Annotated[Any, "pointer", np.int32]
 RowTable = Annotated[Any, "pointer", Floats]
 
 
@@ -152,6 +153,24 @@ class Accumulation(NamedTuple):
     channels: int
     totals: Doubles  # two rows of `pitch` values
     pitch: int
+
+
+class Forest(NamedTuple):
+    """Its kernel takes the first and end pixel, in place of rows."""
+
+    pixels: Floats
+    bands: int
+    nodes: Integers  # left child, right child, band, and threshold; node ~i is leaf i, and its own child
+    thresholds: Floats  # the same table
+    roots: Integers
+    trees: int
+    leaves: Doubles  # `width` values each
+    width: int
+    sums: Doubles  # `pitch` values for each pixel
+    pitch: int
+    walking: Integers  # scratch for the pixels of one call, like the next two
+    at: Integers
+    reached: Integers
 
 
 class Step(NamedTuple):
