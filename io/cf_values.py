@@ -17,7 +17,7 @@ def declared_values(name: str, attributes: Mapping[str, Any], stored: np.dtype[A
     """With `unpacks`, they are to be decoded as xarray does."""
     missing = tuple((value.item(),) for key in MISSING for value in _numbers(name, attributes, key))
     scale, offset = (tuple(_numbers(name, attributes, key)) for key in PACKING)
-    if max(len(scale), len(offset)) > 1:
+    if unpacks and max(len(scale), len(offset)) > 1:
         raise SourceError(f"{name} has several values of scale_factor or add_offset, where CF allows one. Correct it.")
     is_unsigned = unpacks and stored.kind == "i" and str(attributes.get("_Unsigned")).lower() == "true"
     if is_unsigned:  # writers give these in either sign

@@ -6,6 +6,7 @@ import re
 import uuid
 import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from tiler.io.layout import Layout
 from tiler.io.open_options import OpenOptions
 from tiler.io.raster import Raster
 from tiler.io.raw_source import RawArray, RawFile
+from tiler.io.sidecars import AUXILIARY, beside
 from tiler.io.spool import Spool, pieces_of
 from tiler.io.values import Declared, with_values
 from tiler.io.variables import Variable, raster_over
@@ -72,13 +74,14 @@ def _open(path: Path, header: EnviHeader, options: OpenOptions) -> Raster:
             if header.text("header offset") is None:
                 raise header.leaves_open("header offset", f"{spare} if the spare bytes come first, or 0 if last")
             notes = (f"{path.name} has more bytes than its header describes. The last {spare:,} are not read.",)
+    auxiliary = list(filter(_holds_georeferencing, [beside(path, AUXILIARY)]))
     raster = raster_over(
         str(path),
         Variable(array),
         layout,
         path=path,
-        files=(header.path,),
-        georeferencing=_georeferencing(header),
+        files=(header.path, *auxiliary),
+        georeferencing=_georeferencing(header, auxiliary),
         notes=notes,
     )
     return with_values(raster, _declared(header, layout.shape[2]), options)
@@ -126,19 +129,24 @@ def _decompress(path: Path, offset: int) -> Iterator[bytes]:
         raise SourceError(f"Cannot decompress {path}: {error}. Copy or write it again.") from error
 
 
-def _georeferencing(header: EnviHeader) -> Georeferencing | None:
+def _holds_georeferencing(auxiliary: Path) -> bool:
+    """Most hold only statistics, which are no reason to need rasterio."""
+    return auxiliary.is_file() and bool(re.search(rb"<(SRS|GeoTransform|GCPList)\b", auxiliary.read_bytes()))
+
+
+def _georeferencing(header: EnviHeader, auxiliary: list[Path]) -> Georeferencing | None:
     """GDAL knows ENVI's projections. It gets those entries alone, in the header of a one-pixel image in memory."""
     entries = {key: text for key in GEOREFERENCING_KEYS if (text := header.text(key))}
-    if not entries:
+    if not (entries or auxiliary):
         return None
     if "map info" in entries:  # GDAL finds these two only in lower case and without spaces
         entries["map info"] = re.sub(r"(?i)(units|rotation) ?= ?", lambda m: f"{m[1].lower()}=", entries["map info"])
     lines = ["ENVI", "samples = 1", "lines = 1", "bands = 1"]
     lines += [f"{key} = {{{text}}}".replace(",", ",\n") for key, text in entries.items()]
+    files = {"pixel.img": bytes(2), "pixel.hdr": "\n".join(lines).encode("ascii", "replace")}
+    files |= {f"pixel.img{AUXILIARY}": path.read_bytes() for path in auxiliary}
     memory_file, folder = import_rasterio().MemoryFile, uuid.uuid4().hex
-    with (
-        reading(str(header.path)),
-        memory_file("\n".join(lines).encode("ascii", "replace"), dirname=folder, filename="pixel.hdr"),
-        memory_file(bytes(2), dirname=folder, filename="pixel.img") as pixel,
-    ):
-        return georeferencing_of(open_dataset(pixel.name, "ENVI"))
+    with reading(str(header.path)), ExitStack() as stack:
+        held = [stack.enter_context(memory_file(data, dirname=folder, filename=name)) for name, data in files.items()]
+        with open_dataset(held[0].name, "ENVI") as dataset:
+            return georeferencing_of(dataset)

@@ -1,5 +1,6 @@
 """What the formats that GDAL reads share: one plane, sidecars, and tiles that may be staged and then converted."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,6 +34,8 @@ class GdalSink(PathSink):
                 "Write a .zarr or .npy, or pass one plane of the input."
             )
         self._check(spec)
+        if re.search("[\ud800-\udfff]", f"{path.resolve()}{options.scratch}"):
+            raise SinkError(f"GDAL takes only UTF-8 paths, and {path!r} or scratch= is none. Choose another name.")
         for module in ("rasterio", "tifffile", "imagecodecs"):
             import_extra(module, "geo", f"Writing {path.suffix} needs it:")
         super().__init__(path, spec, options)

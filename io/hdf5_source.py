@@ -126,7 +126,8 @@ def fastest_form(dataset: Any, path: Path) -> Any:
 
 
 def _variable(dataset: Any) -> Variable:
-    attributes = {key: plain_attribute(dataset.attrs[key]) for key in dataset.attrs if key not in BOOKKEEPING}
+    stored = {key: dataset.attrs[key] for key in dataset.attrs if key not in BOOKKEEPING}
+    attributes = {key: plain_attribute(each) for key, each in stored.items() if not is_instance(each, "h5py", "Empty")}
     if dataset.is_scale and dataset.ndim == 1:
         return Variable(dataset, (dataset.name.rpartition("/")[2],), attributes)
     names = tuple(axis[0].name.rpartition("/")[2] if len(axis) else axis.label or None for axis in dataset.dims)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tiler.errors import SourceError, TilerError
 from tiler.io.cf_georeferencing import cf_georeferencing
-from tiler.io.cf_values import ENCODING, declared_values
+from tiler.io.cf_values import ENCODING, MISSING, declared_values
 from tiler.io.coordinates import Coordinate
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.layout import Layout, axis_named, find_layout, real_dtype
@@ -80,7 +80,15 @@ def open_labelled(
     )
     if valid := _validity(variable, find):
         raster = _with_validity(name, raster, layout, valid)
-    return with_values(raster, declared_values(name, variable.attributes, layout.dtype, unpacks=unpacks), options)
+    mapping = _mapping_name(variable)
+    if mapping and not find(mapping) and not (raster.georeferencing and raster.georeferencing.crs):
+        raster.notes += (
+            f"There is no CRS, since the grid mapping {mapping!r} is not with the data. "
+            'In xarray, open it with decode_coords="all".',
+        )
+    overridden = () if options.nodata is None or unpacks else MISSING  # even if they are no numbers
+    attributes = {key: value for key, value in variable.attributes.items() if key not in overridden}
+    return with_values(raster, declared_values(name, attributes, layout.dtype, unpacks=unpacks), options)
 
 
 class _CoordinateValues:
@@ -115,7 +123,7 @@ def _axis_of(dimension: str | None, find: Find) -> str | None:
 
 def _georeferencing(name: str, variable: Variable, layout: Layout, find: Find) -> Georeferencing | None:
     rows, columns = (variable.dimension(layout.axes.index(axis)) for axis in "HW")
-    mapping_name = next((word.rstrip(":") for word in _names(variable, "grid_mapping")), "spatial_ref")
+    mapping_name = _mapping_name(variable) or "spatial_ref"
     mapping = find(mapping_name)
     coordinates = {}
     if rows and columns:
@@ -127,6 +135,10 @@ def _georeferencing(name: str, variable: Variable, layout: Layout, find: Find) -
     return cf_georeferencing(
         name, dimensions, coordinates, {**variable.attributes, **(mapping.attributes if mapping else {})}
     )
+
+
+def _mapping_name(variable: Variable) -> str | None:
+    return next((word.rstrip(":") for word in _names(variable, "grid_mapping")), None)
 
 
 def _axes_on(variable: Variable, dimensions: tuple[str, str], size: Sequence[int]) -> tuple[int, ...] | None:

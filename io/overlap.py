@@ -1,6 +1,5 @@
 """Refusing an output that would overwrite the input."""
 
-from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tiler.errors import SinkError
-from tiler.io.foreign import is_instance
+from tiler.io.foreign import holders, is_instance
 from tiler.io.mapped import FileMapping
 from tiler.io.raster import Raster
 from tiler.io.zarr_source import is_zarr, local_folder
@@ -19,7 +18,7 @@ MAX_WORK = 100_000  # np.shares_memory is exact, but exponential at worst
 def check_path_apart(out: Path, source: Raster) -> None:
     for part, _ in source.parts:
         check_path_apart(out, part)
-    for file in (*source.files, *filter(None, map(_path_of, _holders(source.origin)))):
+    for file in (*source.files, *filter(None, map(_path_of, holders(source.origin)))):
         is_inside, contains = _is_within(out, file), _is_within(file, out)
         if is_inside or contains:
             relation = "is" if is_inside and contains else "lies inside" if is_inside else "contains"
@@ -29,28 +28,12 @@ def check_path_apart(out: Path, source: Raster) -> None:
 def check_array_apart(out: Any, source: Raster) -> None:
     for part, _ in source.parts:
         check_array_apart(out, part)
-    targets, origins = list(_holders(out)), list(_holders(source.origin))
+    targets, origins = list(holders(out)), list(holders(source.origin))
     if any(_shares_pixels(*pair) for pair in product(targets, origins)):
         raise SinkError("out shares memory with the input, whose halos it would overwrite. Pass a separate array.")
     for target in targets:
         if (path := _path_of(target)) and not any(_may_share_a_file(target, origin) for origin in origins):
             check_path_apart(path, source)
-
-
-def _holders(array: Any) -> Iterator[Any]:
-    """What keeps its pixels, behind the wrappers of xarray and dask. Nothing is loaded."""
-    if is_instance(array, "xarray", "DataArray"):
-        yield from _holders(array.variable._data)
-    elif is_instance(array, "xarray.core.indexing", "ExplicitlyIndexed", "ImplicitToExplicitIndexingAdapter"):
-        yield from _holders(getattr(array, "array", getattr(array, "_array", None)))
-    elif is_instance(array, "xarray.backends.zarr", "ZarrArrayWrapper"):
-        yield array.get_array()
-    elif is_instance(array, "dask.array", "Array"):
-        for name, layer in array.dask.layers.items():
-            if name.startswith("original-"):  # what dask.array.from_array was given
-                yield from _holders(layer.get(name))
-    elif array is not None:
-        yield array
 
 
 def _path_of(holder: Any) -> Path | None:

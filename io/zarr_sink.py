@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tiler.errors import SinkError
 from tiler.extras import import_extra
 from tiler.geometry import AXES, Box, Span, round_up
 from tiler.io.array_sink import ArraySink, assign, index_of
@@ -45,6 +46,10 @@ class ZarrSink(PathSink):
         self.chunks = rows, columns
         self.resident_bytes = COORDINATE_BYTES if spec.georeferencing and spec.georeferencing.coordinates else 0
         self._labelling = Labelling(spec)
+        if np.dtype(spec.dtype).itemsize > 8:
+            raise SinkError(f"Zarr cannot hold the {spec} output. Write a .npy.")
+        if taken := self._labelling.variables().keys() & {ARRAY_NAME, *[VALID] * spec.has_mask}:
+            raise SinkError(f"The input has a coordinate {taken.pop()!r}, a name that {path.name} needs. Rename it.")
         self._band_axis = len(spec.further_axes)  # just before the rows, as rioxarray needs
         self._fill = np.array(np.nan if np.dtype(spec.dtype).kind == "f" else spec.nodata or 0, spec.dtype)
         self._group: Any = None

@@ -188,3 +188,13 @@ def test_an_npz_lists_its_rasters_and_unpickles_nothing(tmp_path):
         with pytest.raises(SourceError, match=r"one of: 'image' \(6, 8, 3\), 'labels' \(6, 8\)\."):
             open_raster(tmp_path / "a.npz", variable=variable)
     assert_array_equal(open_raster(tmp_path / "a.npz", variable="labels")[:], PIXELS[:, :, :1])
+
+
+def test_attributes_that_are_not_used_do_not_keep_hdf5_shut(tmp_path):
+    pixels = ramp(20, 30, 3)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["a"] = pixels
+        file["a"].attrs.update(nodata="none", add_offset=h5py.Empty("f"), scale_factor=[1.0, 2.0, 3.0])
+    raster = open_raster(tmp_path / "a.h5", nodata=0)
+    assert_array_equal(raster[:], pixels)
+    assert raster.nodata == (0, 0, 0) and "scale 1 to 3" in raster.notes[0]

@@ -21,6 +21,7 @@ import tiler
 from tests.graphs import image, model
 from tests.io.helpers import box, full_disk, ramp, sink_for, store
 from tiler.errors import MissingExtraError, OptionError, SinkError
+from tiler.io.coordinates import Coordinate
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.protocols import FurtherAxis, LabelClass
 
@@ -286,3 +287,23 @@ def test_staging_is_in_scratch_and_is_removed(tmp_path, name, end):
     assert 0 < staged.stat().st_size <= sink.scratch_bytes + 2000
     getattr(sink, end)()
     assert names(scratch) == []
+
+
+@pytest.mark.parametrize("cog", [False, True])
+def test_valid_nodata_draws_no_complaint(tmp_path, caplog, cog):
+    pixels = ramp(20, 30, dtype="int16")
+    assert_array_equal(store(tmp_path / "a.tif", pixels, nodata=32767, cog=cog)[..., 0], pixels)
+    assert not caplog.records
+
+
+def test_what_a_library_would_fail_on_is_refused_first(tmp_path):
+    pixels = ramp(20, 30, dtype="uint8")
+    with pytest.raises(SinkError, match="UTF-8"):
+        sink_for(tmp_path / "\udcff.png", pixels)
+    for name in ("output", "valid"):
+        where = Georeferencing(coordinates={name: Coordinate((), np.array(1))})
+        with pytest.raises(SinkError, match=f"coordinate '{name}'"):
+            sink_for(tmp_path / "a.zarr", pixels, georeferencing=where, has_mask=True)
+    if np.dtype(np.longdouble).itemsize > 8:
+        with pytest.raises(SinkError, match=r"Write a \.npy"):
+            sink_for(tmp_path / "a.zarr", pixels.astype(np.longdouble))
