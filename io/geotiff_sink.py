@@ -24,7 +24,8 @@ SMALLEST_COG_TILE = 128
 COG_TRAILER_BYTES = 4  # after each tile
 COG_CACHE_BYTES = 16 << 20
 COG_CACHED_TILES = 24  # with fewer, GDAL decodes a tile again for each band of an overview
-COG_WORK_BYTES = 112 << 20  # as measured on very wide images
+COG_WORK_BYTES = 64 << 20  # as measured
+COG_LEVEL_BYTES = 12 << 20  # what GDAL holds is flat, but each overview leaves holes in glibc's heap
 
 
 class GeoTiffSink(GdalSink):
@@ -44,7 +45,7 @@ class GeoTiffSink(GdalSink):
 
     def _check(self, spec: OutputSpec) -> None:
         if spec.channels > MAX_BANDS or np.dtype(spec.dtype).itemsize > 8:
-            raise SinkError(f"A GeoTIFF cannot hold the {spec} output. Write a .zarr or .npy.")
+            raise SinkError(f"A GeoTIFF cannot hold the {spec} output. Write a .npy.")
         if spec.nodata is not None and abs(spec.nodata) > 2**53:
             raise SinkError(f"rasterio would round the nodata value {spec.nodata}. Write a .zarr, or smaller labels.")
 
@@ -64,7 +65,8 @@ class CogSink(GeoTiffSink):
         super().__init__(path, spec, options)
         self._side = max(chunk_side(spec), SMALLEST_COG_TILE)
         self._cache_bytes = max(COG_CACHE_BYTES, COG_CACHED_TILES * self._side**2 * spec.pixel_bytes)
-        most = 2 * self._cache_bytes + COG_WORK_BYTES
+        levels = ((max(spec.shape[:2]) - 1) // self._side).bit_length()
+        most = 2 * self._cache_bytes + COG_WORK_BYTES + levels * COG_LEVEL_BYTES
         self.resident_bytes += min(most, 16 * padded_bytes(spec, (self._side, self._side)))
         self.scratch_bytes = padded_bytes(spec, self.chunks) * 4 // 3  # with GDAL's temporary overviews
 
