@@ -12,6 +12,7 @@ from tiler.io.raster import Raster
 from tiler.io.scanning import Scan, in_order
 
 POOL_BYTES = 128 << 20  # of valid pixels to draw from. The rest of a larger scene is not read
+POOL_PIXELS = 16 << 20
 FEWEST_PIECES = 64
 POOL_PER_PIXEL = 4
 _PIECE_BYTES = 64 << 10
@@ -24,7 +25,7 @@ def sample(raster: Raster, count: Any, seed: Any, bands: Any, threads: Any) -> n
     random = np.random.default_rng(arguments.whole_number("seed", seed, 0))
     pixel_bytes = raster.source.shape[2] * raster.dtype.itemsize
     piece = max(_PIECE_BYTES // pixel_bytes, _FEWEST_PIECE_PIXELS, math.prod(raster.shape[:-1]) // _MOST_PIECES)
-    scan, pool = Scan(raster, used, piece), max(POOL_BYTES // pixel_bytes, POOL_PER_PIXEL * count)
+    scan, pool = Scan(raster, used, piece), max(min(POOL_BYTES // pixel_bytes, POOL_PIXELS), POOL_PER_PIXEL * count)
 
     def valid_pixels(number: int) -> np.ndarray:
         pixels, valid = scan.read(number)

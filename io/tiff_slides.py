@@ -1,6 +1,7 @@
 """SVS, OME-TIFF and plain pyramidal TIFF. tifffile finds the levels, and each reading thread decodes its own tiles."""
 
 import math
+import operator
 import re
 import struct
 from collections.abc import Iterator, Sequence
@@ -29,13 +30,13 @@ from tiler.io.values import Declared, with_values
 from tiler.io.variables import COPIES_WHILE_DECODING
 
 GDAL_TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)  # GeoTIFF's, GDAL's metadata and nodata, and RPCs
-GDAL_SIDECARS = ("{name}.aux.xml", "{name}.msk", "{stem}.tfw", "{stem}.tifw", "{stem}.wld", "{stem}.tab")
+GDAL_SIDECARS = (".aux.xml", ".msk", ".tfw", ".tifw", ".tiffw", ".wld", ".tab", ".rpb", "_rpc.txt")
 RESOLUTION_UNITS = {2: 25400.0, 3: 1e4, 4: 1e3, 5: 1.0}  # in micrometres
 LARGEST_TAGGED_PIXEL = 50  # micrometres. The tags of most TIFFs hold a printer's default, such as 72 or 300 dpi
 INDEX_BYTES_PER_TILE = 100
 ALPHA = (1, 2)  # of ExtraSamples
-YCBCR, JPEG = 6, (6, 7, 33007, 34892)
-DAMAGE = (ValueError, RuntimeError, IndexError, KeyError, TypeError, struct.error)
+PALETTE, YCBCR, JPEG = 3, 6, (6, 7, 33007, 34892)
+DAMAGE = (ValueError, RuntimeError, LookupError, ArithmeticError, TypeError, struct.error)
 
 
 def open_any_tiff(path: Path, options: OpenOptions) -> Raster:
@@ -76,14 +77,15 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _is_slide(path: Path, options: OpenOptions) -> bool:
-    if any(path.with_name(name.format(name=path.name, stem=path.stem)).exists() for name in GDAL_SIDECARS):
+    endings = (*GDAL_SIDECARS, *map(str.upper, GDAL_SIDECARS))
+    if any(path.with_name(start + ending).exists() for start in (path.name, path.stem) for ending in endings):
         return False
     try:
         with _opened(path) as tiff:
             first = tiff.pages.first
             if any(tag in first.tags for tag in GDAL_TAGS):
                 return False
-            if tiff.is_ome or tiff.is_svs:
+            if tiff.is_svs or (tiff.is_ome and not _is_one_of_several(tiff)):
                 return True
             if options.resolution and _tagged_pixel(first):
                 return True
@@ -95,13 +97,15 @@ def _is_slide(path: Path, options: OpenOptions) -> bool:
         return False
 
 
+def _is_one_of_several(tiff: Any) -> bool:
+    """Of the files of one OME-TIFF. It is then read alone, as a plain TIFF."""
+    return tiff.series[0].kind != "ome" and bool(re.search(r"\b(FileName|MetadataFile)=", tiff.ome_metadata))
+
+
 def _choose_image(name: str, tiff: Any, options: OpenOptions) -> tuple[int, list[Any]]:
     """A slide comes with small pictures, such as its label. Where just one image is a pyramid, that is the default."""
-    if tiff.is_ome and any(image.kind != "ome" for image in tiff.series):
-        raise SourceError(
-            f"{name} is one of several files of an OME-TIFF, or its OME-XML is damaged. Convert it to one file or to "
-            'OME-Zarr, or pass variable="1" for the first page.'
-        )
+    if tiff.is_ome and tiff.series[0].kind != "ome" and not _is_one_of_several(tiff):
+        raise SourceError(f"{name} is truncated or corrupt: its OME-XML does not describe it. Copy it again.")
     images = [_levels(tiff, image) for image in tiff.series]
     large = [at for at, levels in enumerate(images) if len(levels) > 1 or (tiff.is_svs and at == 0)]
     if options.variable is None and len(large) == 1:
@@ -141,7 +145,7 @@ def _finest_pixel(tiff: Any, image: int) -> PixelSize | None:
         found = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", page.description) if image == 0 else None
         side = float(found[1].replace(",", ".")) if found else 0
         return (side, side) if side else None
-    if tiff.is_ome:
+    if tiff.series[image].kind == "ome":
         stored = ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image/{*}Pixels[{*}TiffData]")[image]
         height, width = (
             float(stored.get(f"PhysicalSize{axis}", 0))
@@ -176,8 +180,8 @@ def _raster(name: str, level: Any, file: RawFile, path: Path) -> Raster:
     key, pages = level.keyframe, list(level.pages)
     outer = {at: axis for at, axis in enumerate(level.axes) if axis not in "YXS"}
     sizes = [level.shape[at] for at in outer]
-    if None in pages or len(pages) != math.prod(sizes):
-        raise SourceError(f"{name} lacks some of the planes that it lists. Copy or write it again.")
+    if len(pages) != math.prod(sizes) or not all(map(_is_whole, pages)):
+        raise SourceError(f"{name} is truncated or corrupt: it lacks some of its planes or tiles. Copy it again.")
     if key.photometric == YCBCR and key.compression not in JPEG:
         raise SourceError(f"{name} stores YCbCr without JPEG, which would not be read as RGB. Convert it to RGB.")
     axes, numbers = list(outer.values()), np.arange(len(pages)).reshape(sizes)
@@ -199,6 +203,7 @@ def _raster(name: str, level: Any, file: RawFile, path: Path) -> Raster:
     return Raster(
         source,
         path=path,
+        is_labels=key.photometric == PALETTE,
         alpha_band=key.samplesperpixel + alphas[0] if alphas else None,
         resident_bytes=INDEX_BYTES_PER_TILE * len(pages) * len(key.dataoffsets),
         bytes_per_reader=COPIES_WHILE_DECODING * block_bytes + PIECE_BYTES * (numbers.shape[-1] > 1),
@@ -208,6 +213,12 @@ def _raster(name: str, level: Any, file: RawFile, path: Path) -> Raster:
         ),
         plane_source=plane_source if axes else None,
     )
+
+
+def _is_whole(page: Any) -> bool:
+    if page is None or not len(page.dataoffsets) == len(page.databytecounts) == math.prod(page.keyframe.chunked):
+        return False
+    return bool(max(map(operator.add, page.dataoffsets, page.databytecounts)) <= page.parent.filehandle.size)
 
 
 def _page_source(page: Any, layout: Layout, file: RawFile) -> Source:

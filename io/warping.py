@@ -42,7 +42,7 @@ class WarpedSource:
         pixel_bytes = source.shape[2] * source.dtype.itemsize
         cost = math.ceil(max(math.prod(self._steps), 1) * pixel_bytes)
         side = next((side for side, most in _CELL_BYTES.items() if side * side * cost <= most), 1)
-        is_stripped = source.blocks and side >= _STRIP_SHAPE and source.blocks[1] >= source.shape[1] > side
+        is_stripped = source.blocks and max(source.blocks[0], _STRIP_SHAPE) < side < source.shape[1] <= source.blocks[1]
         self.blocks = (side // _STRIP_SHAPE, side * _STRIP_SHAPE) if is_stripped else (side, side)
         self.working_bytes = _CELL_COPIES * side * side * cost
 

@@ -40,7 +40,8 @@ class Mask:
         if self.raster.further_axes or not (source.shape[2] == 1 or is_picture):
             raise OptionError(f"mask= has the shape {self.raster.shape}. Pass one band, rows by columns.")
         self.size, self.grid = source.shape[:2], _grid_on(image, self.raster)
-        self.cache_bytes = min(math.prod(source.shape) * source.dtype.itemsize, _MAX_CACHE_BYTES) if source.blocks else 0
+        mask_bytes = math.prod(source.shape) * source.dtype.itemsize
+        self.cache_bytes = min(mask_bytes, _MAX_CACHE_BYTES) if source.blocks else 0
         self._feed = Feed(BlockCache(source, self.cache_bytes) if source.blocks else source, None, self.raster.validity)
         self._filled = Preprocessing(self.raster, {})  # its own missing pixels become 0
         if self._colours > 1:
@@ -94,7 +95,8 @@ def _grid_on(image: Raster, mask: Raster) -> Geometry:
     placed = np.linalg.solve(to_image, to_mask)[:2]  # columns, then rows
     corners, wanted = (np.array([[0, s[1], 0], [0, 0, s[0]], [1, 1, 1]]) for s in (mask.source.shape, size))
     steps = placed.diagonal()[:, None]
-    if steps.min() <= 0 or (np.abs(placed @ corners - wanted[:2]) > np.maximum(steps, 1) + 1e-6).any():
+    # A slide's level rounds its size down, and resolution= rounds the image's by up to half a pixel.
+    if steps.min() <= 0 or (np.abs(placed @ corners - wanted[:2]) > np.maximum(steps + 0.5, 1) + 1e-6).any():
         raise OptionError(
             f"mask= covers another area than the input: its corners are {(to_mask @ corners)[:2].T.tolist()}, "
             f"and the input's {(to_image @ wanted)[:2].T.tolist()}. {advice}"

@@ -1,6 +1,6 @@
 """Reads a raster by rows of blocks, and prints how far the peak resident memory rose and what it declared, in MiB.
 
-python -m tests.io.read_in_child SMALL LARGE
+python -m tests.io.read_in_child SMALL LARGE [RESOLUTION]
 
 The small file, of the same format, only loads the libraries.
 """
@@ -14,8 +14,9 @@ from tiler.geometry import Box
 from tiler.io.opening import open_raster
 
 if __name__ == "__main__":
-    open_raster(sys.argv[1])[:]
-    raster = open_raster(sys.argv[2])
+    resolution = float(sys.argv[3]) if sys.argv[3:] else None
+    open_raster(sys.argv[1], resolution=resolution)[:]
+    raster = open_raster(sys.argv[2], resolution=resolution)
     image, step = Box.of(raster.shape), max((raster.source.blocks or (1, 1))[0], 16)
     buffer = np.ones((step, *raster.shape[1:]), raster.dtype)
     before = peak_mib()

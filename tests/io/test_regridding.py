@@ -1,10 +1,14 @@
 """`resolution=` equals GDAL's warp of the whole image, whichever window is read."""
 
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
+import xarray
 from affine import Affine
 from hypothesis import given, settings
 from numpy.testing import assert_allclose, assert_array_equal
@@ -138,6 +142,25 @@ def test_a_valid_result_is_never_nodata(tmp_path):
     assert tiler.open(band(tmp_path / "a.tif", pixels, grid(10), nodata=0), resolution=20, resampling="average")[
         :
     ].all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads VmHWM")
+def test_peak_memory_is_within_what_is_declared(tmp_path):
+    shapes = {"small.tif": (256, 256), "large.tif": (16384, 2048)}
+    files = [band(tmp_path / n, np.ones(s, "uint16"), grid(20), compress="lzw", **TILED) for n, s in shapes.items()]
+    command = [sys.executable, "-m", "tests.io.read_in_child", *files, "15"]
+    output = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True).stdout
+    growth, declared = map(float, output.split())
+    assert growth <= declared <= 24
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "float64"])
+def test_an_array_with_coordinates(dtype):
+    pixels = noise(6, 8, 1).astype("int8").astype(dtype)
+    places = {"y": 55.0 - 10 * np.arange(6), "x": 5.0 + 10 * np.arange(8)}
+    result = tiler.run(np.copy, xarray.DataArray(pixels, places, ("y", "x", "band")), halo=0, resolution=5)
+    assert_array_equal(result.values, pixels.repeat(2, 0).repeat(2, 1), strict=True)
+    assert_array_equal(result.x, 2.5 + 5 * np.arange(16))
 
 
 def test_each_plane_is_resampled(tmp_path):

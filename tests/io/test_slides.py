@@ -142,8 +142,8 @@ def test_an_ome_tiff_leads_to_no_other_file(tmp_path):
     tifffile.imwrite(path, RGB[:8, :8])
     elsewhere = '><UUID FileName="b.ome.tif">urn:uuid:1</UUID></TiffData>'
     tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace('PlaneCount="1"/>', 'PlaneCount="1"' + elsewhere))
-    with pytest.raises(SourceError, match="several files"):
-        tiler.open(path)
+    tifffile.imwrite(tmp_path / "b.ome.tif", ~RGB[:8, :8])
+    assert_array_equal(tiler.open(path)[:], RGB[:8, :8])
 
 
 @pytest.mark.parametrize("kept", [0, 6, 100, 0.3, 0.9])
@@ -176,6 +176,15 @@ def test_a_thumbnail_masks_a_slide(tmp_path, slide, mode):
     assert "level 1 (of 0 to 2), which has pixels of 2 µm" in str(plan)
     assert "24x30, keeps 12.5% of the image" in str(plan)
     assert_array_equal(plan.run().output, np.where(thumbnail.repeat(10, 0).repeat(10, 1)[..., None], LEVELS[1], np.nan))
+
+
+def test_an_output_of_a_coarse_level_masks_a_resampled_one(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for level in (RGB[:319, :319], RGB[:39, :39]):
+            tiff.write(level, resolution=(40_000, 40_000), resolutionunit="centimeter", **TILES)
+    mask = tiler.run(lambda x: np.ones_like(x[..., 0]), tmp_path / "a.tif", tmp_path / "mask.tif", level=1, halo=0)
+    scene = tiler.open(tmp_path / "a.tif", resolution=0.77)
+    assert_array_equal(tiler.run(np.float32, scene, halo=0, mask=mask), scene[:])
 
 
 def test_transparent_is_excluded_and_colour_is_refused(slide):
