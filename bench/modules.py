@@ -144,8 +144,8 @@ class ResidualBlock(Module):
         return (self.bn2(self.conv2(self.bn1(self.conv1(x)).relu())) + self.downsample(x)).relu()
 
 
-class DenseResNet18(Module):
-    """timm/resnet18.a1_in1k (Wightman et al., Apache-2.0) without its pooling: 1000 logits at stride 32."""
+class ResNet18(Module):
+    """timm/resnet18.a1_in1k (Wightman et al., Apache-2.0)."""
 
     def __init__(self) -> None:
         from huggingface_hub import hf_hub_download
@@ -158,10 +158,19 @@ class DenseResNet18(Module):
         self.fc = nn.Linear(512, 1000)
         self.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def features(self, x: Tensor) -> Tensor:
         x = functional.max_pool2d(self.bn1(self.conv1(x)).relu(), 3, 2, 1)
-        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
-        return self.fc(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return self.layer4(self.layer3(self.layer2(self.layer1(x))))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.fc(self.features(x).mean((2, 3)))
+
+
+class DenseResNet18(ResNet18):
+    """Without its pooling: 1000 logits at stride 32."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.fc(self.features(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class SmallVit(Module):
@@ -176,6 +185,23 @@ class SmallVit(Module):
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.blocks(self.embed(x).flatten(2).transpose(1, 2) + self.position)
         return self.head(tokens.transpose(1, 2).unflatten(2, (8, 8)))
+
+
+class HybridSN(Module):
+    """Three convolutions that also slide along the bands, one that does not, and three dense layers."""
+
+    def __init__(self, bands: int = 30, patch: int = 25, classes: int = 16, padding: int = 0) -> None:
+        super().__init__()
+        spectral = [nn.Conv3d(a, b, (depth, 3, 3)) for a, b, depth in ((1, 8, 7), (8, 16, 5), (16, 32, 3))]
+        self.spectral = nn.Sequential(*(layer for conv in spectral for layer in (conv, nn.ReLU())))
+        self.spatial = nn.Sequential(nn.Conv2d(32 * (bands - 12), 64, 3, padding=padding), nn.ReLU(), nn.Flatten())
+        widths = pairwise((64 * (patch - 8 + 2 * padding) ** 2, 256, 128))
+        hidden = (layer for a, b in widths for layer in (nn.Linear(a, b), nn.ReLU(), nn.Dropout(0.4)))
+        self.dense = nn.Sequential(*hidden, nn.Linear(128, classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.spectral(x)
+        return self.dense(self.spatial(x.view(x.shape[0], -1, *x.shape[3:])))
 
 
 MAKERS: dict[str, Callable[[], Any]] = {

@@ -7,7 +7,7 @@ import numpy as np
 from tiler.geometry import Box, Size, Span, round_up
 from tiler.io.protocols import OutputSpec, Plane, Sink
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 2 << 20
 CHUNK_SIDES = (512, 256, 128, 64, 32, 16)
 BATCH_BYTES = 4 << 20  # neighbouring chunks are written by one call, up to this size
 LIBRARY_COPIES = 3  # zarr's peak while it writes a shard, as a multiple of the shard
@@ -70,7 +70,8 @@ class RegionWriter:
 
 def chunk_side(spec: OutputSpec) -> int:
     """Of a square chunk that holds every channel."""
-    return next((side for side in CHUNK_SIDES if side * side * spec.pixel_bytes <= CHUNK_BYTES), CHUNK_SIDES[-1])
+    sides = (side for side in CHUNK_SIDES if side <= spec.largest_chunk)
+    return next((side for side in sides if side * side * spec.pixel_bytes <= CHUNK_BYTES), CHUNK_SIDES[-1])
 
 
 def constant_pixel(pixels: np.ndarray) -> bytes | None:

@@ -59,6 +59,7 @@ class OutputSpec:
     shape: tuple[int, ...]  # of one plane: HxW or HxWxC
     dtype: np.dtype[Any]
     grid: Size = (1, 1)  # a sink that chooses its own chunks makes them multiples of this, as far as it can
+    largest_chunk: int = 512  # a side, so that the chunks of a coarse output do not each span much of the input
     name: str = "output"
     georeferencing: Georeferencing | None = None
     nodata: float | None = None  # NaN, or the labels' maximum

@@ -16,7 +16,7 @@ from tiler.models.request import Request
 class Adapter:
     """For a model that takes only a lone raster. Each framework that takes more has a subclass."""
 
-    parameters = Parameters(())
+    parameters = Parameters((), takes_any=True)  # so that `adapted` explains
     likely_executor = "function"
 
     def __init__(self, model: Any, request: Request) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from tiler.errors import ModelError, OptionError
 from tiler.geometry import Size
 from tiler.models.labels import LabelRule
-from tiler.models.layouts import from_layout, named_results, to_layout
+from tiler.models.layouts import from_layout, from_vectors, named_results, to_layout
 from tiler.models.request import Request
 from tiler.models.windows import Results
 
@@ -21,6 +21,13 @@ class Calling:
     threads: int = 1  # within one call
     layouts: Mapping[str, str] = field(default_factory=dict)  # of each head, where the graph gives them
     labels: Mapping[str, LabelRule] = field(default_factory=dict)  # for the heads that are wanted only as labels
+    gives_vectors: bool = False  # one for each window, which is a patch
+
+    def arranged(self, head: str, result: Any, layout: str, permute: Callable[..., Any] = np.transpose) -> Any:
+        """To batch x rows x columns, and x channels if it has them. `layout` is that of the model's input."""
+        if self.gives_vectors:
+            return from_vectors(result, layout)
+        return from_layout(result, self.layouts.get(head, layout), permute)
 
 
 class Backend:
@@ -33,6 +40,15 @@ class Backend:
 
     def infer(self, calling: Calling, batches: Iterable[np.ndarray]) -> Iterator[Results]:
         raise NotImplementedError
+
+    def dtype_for(self, given: np.dtype[Any]) -> np.dtype[Any]:
+        dtype = np.dtype(self.input_dtype or given)
+        if dtype.kind != "f" and not np.can_cast(given, dtype):
+            raise ModelError(
+                f"The model takes {dtype} pixels, which may not hold these {given} values. "
+                f"Convert the input to {dtype}, and omit mean= and std=."
+            )
+        return dtype
 
     def refusal(self, error: Exception) -> Exception:
         """What the caller sees when the model fails on a probe."""
@@ -57,4 +73,4 @@ class FunctionBackend(Backend):
             if not arrays or any(array.dtype.kind not in "fiub" for array in arrays.values()):
                 given = getattr(result, "dtype", type(result).__name__)
                 raise ModelError(f"The function returned {given}, not real numbers. Return an array of them.")
-            yield {name: from_layout(array, self._layout) for name, array in arrays.items()}
+            yield {name: calling.arranged(name, array, self._layout) for name, array in arrays.items()}

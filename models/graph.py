@@ -68,6 +68,11 @@ class Graph:
         reads = (name for node in self.nodes for name in node.operands)
         return Counter([*reads, *(output.node for output in self.outputs)])
 
+    def with_heads_named(self, names: Iterable[str]) -> Graph:
+        """Or as they are, if there are no names."""
+        renamed = tuple(replace(output, name=name) for output, name in zip(self.outputs, names, strict=False))
+        return replace(self, outputs=renamed or self.outputs)
+
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         """This graph made of other nodes, less those that no output needs."""
         kept = []

@@ -15,6 +15,9 @@ TIME_LAYOUTS = tuple(
     for at in range("N" in layout, len(layout) + 1)
     if at != layout.index("W")
 )
+# "1" is the one channel of a network that slides along the bands. Each is likeliest first.
+SPECTRUM_LAYOUTS = ("NC", "N1C", "NC1")
+PATCH_LAYOUTS = ("NCHW", "N1CHW", "NHWC", "NHWC1", "N1HWC")
 ONLY_HEAD = "output"
 
 
@@ -23,12 +26,14 @@ def to_layout(windows: np.ndarray, layout: str) -> np.ndarray:
     if "C" not in layout and windows.shape[3] > 1:
         raise ModelError(f"A model laid out as {layout} takes one band, not {windows.shape[3]}. Choose it with bands=.")
     kept = windows[tuple(slice(None) if letter in layout else 0 for letter in "NHWC")]
-    return kept.transpose([[letter for letter in "NHWC" if letter in layout].index(letter) for letter in layout])
+    letters = [letter for letter in "NHWC" if letter in layout]
+    ordered = kept.transpose([letters.index(letter) for letter in layout.replace("1", "")])
+    return np.expand_dims(ordered, layout.index("1")) if "1" in layout else ordered
 
 
-def layout_shape(shape: tuple[int, int, int, int], layout: str) -> tuple[int, ...]:
+def layout_shape(shape: tuple[Any, ...], layout: str) -> tuple[Any, ...]:
     """From batch x rows x columns x bands."""
-    return tuple(shape["NHWC".index(letter)] for letter in layout)
+    return tuple((*shape, 1)["NHWC1".index(letter)] for letter in layout)
 
 
 def from_layout(result: Any, layout: str, permute: Callable[[Any, list[int]], Any] = np.transpose) -> Any:
@@ -43,6 +48,17 @@ def from_layout(result: Any, layout: str, permute: Callable[[Any, list[int]], An
         f"The model returned an array of shape {tuple(result.shape)}, which is not a map laid out as {layout}. "
         "Return one value or vector for each pixel, pass the right layout=, or choose other outputs with head=."
     )
+
+
+def from_vectors(result: Any, layout: str) -> Any:
+    """A value or vector for each patch, as a map of one pixel."""
+    result = result if "N" in layout else result[None]
+    if not result.ndim or sum(length > 1 for length in result.shape[1:]) > 1:
+        raise ModelError(
+            f"The model returned an array of shape {tuple(result.shape)}, and not one vector for each patch. "
+            "If it gives a map, omit patch=."
+        )
+    return result.reshape(len(result), 1, 1, *[-1] * (result.ndim > 1))
 
 
 def named_results(result: Any, prefix: str = "") -> dict[str, Any]:

@@ -15,6 +15,7 @@ from tiler.models.executor import Model
 from tiler.models.onnx_adapting import OnnxAdapter
 from tiler.models.onnx_file import OnnxFile
 from tiler.models.onnx_loading import OnnxLoader
+from tiler.models.patches.frameworks import FunctionFramework, OnnxFramework
 from tiler.models.request import LoadOptions, Request
 from tiler.models.window_model import WindowModel
 
@@ -68,6 +69,11 @@ def _load_one(model: Any, request: Request) -> Model:
 
 def _loader(model: Any, request: Request) -> tuple[str | None, Callable[[Request], Model]]:
     """The executor that is the model's own framework, and how to load it on any."""
+    if request.patch and (framework := _patch_framework(model)):
+        from tiler.models.patches.model import PatchModel
+
+        own = None if framework is FunctionFramework else framework.name
+        return own, lambda request: PatchModel(framework(model, request), request)
     if isinstance(model, OnnxFile):
         return "onnxruntime", lambda request: OnnxLoader(model, request).load()
     if _is_module(model):
@@ -86,3 +92,11 @@ def _loader(model: Any, request: Request) -> tuple[str | None, Callable[[Request
         f"A {type(model).__name__} is not a model. Pass an ONNX path or ModelProto, a torch.nn.Module, a scikit-learn "
         "estimator, or a function."
     )
+
+
+def _patch_framework(model: Any) -> Any:
+    if _is_module(model):
+        from tiler.models.pytorch.patches import TorchFramework
+
+        return TorchFramework
+    return OnnxFramework if isinstance(model, OnnxFile) else FunctionFramework if callable(model) else None

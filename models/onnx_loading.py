@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tiler.errors import GeometryError, OptionError, UnsupportedError
@@ -77,5 +76,4 @@ class OnnxLoader:
         from tiler.models.onnx_import.importer import RULES, import_graph
 
         graph = import_graph(self._proto(), self._request.layout, GEOMETRY_RULES if any_operation else RULES)
-        renamed = (replace(output, name=name) for output, name in zip(graph.outputs, self._names or (), strict=False))
-        return replace(graph, outputs=tuple(renamed) or graph.outputs)
+        return graph.with_heads_named(self._names or ())

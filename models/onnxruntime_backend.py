@@ -9,7 +9,7 @@ import onnx
 from tiler.errors import ModelError, OptionError, UnsupportedError
 from tiler.extras import import_extra
 from tiler.models.backend import Backend, Calling
-from tiler.models.layouts import from_layout, to_layout
+from tiler.models.layouts import to_layout
 from tiler.models.onnx_import.signature import image_input
 from tiler.models.windows import Results
 
@@ -26,7 +26,7 @@ class OnnxRuntimeBackend(Backend):
         self._runtime = import_extra("onnxruntime", "onnxruntime", reason)
         self._runtime.disable_telemetry_events()
         self._providers = _providers(self._runtime, device)
-        image = image_input(model)
+        image = image_input(model, layout)
         self._input, self._heads, self._reason = image.name, heads, reason
         self._layout = layout or image.layouts[0]
         rows, columns = (image.length(self._layout, letter) for letter in "HW")
@@ -61,7 +61,7 @@ class OnnxRuntimeBackend(Backend):
             windows = np.resize(windows, (self._fixed_batch, *windows.shape[1:]))
         results = session.run(None, {self._input: np.ascontiguousarray(to_layout(windows, self._layout))})
         return {
-            name: from_layout(np.asarray(result), calling.layouts.get(name, self._layout))[:count]
+            name: calling.arranged(name, np.asarray(result), self._layout)[:count]
             for name, result in zip(self._heads, results, strict=True)
         }
 

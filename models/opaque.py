@@ -73,7 +73,7 @@ def _for_one_size(prober: Prober, declared: Request, size: Size) -> WindowExecut
         stride = declared.stride or (Fraction(size[0], result.shape[1]), Fraction(size[1], result.shape[2]))
         trims = [size[a] - result.shape[1 + a] * stride[a] for a in AXES]
         grids = (_axis_geometry(0, stride[a], _alignment(declared, a, [stride]), trims[a]) for a in AXES)
-        heads.append(_head(name, result, result.shape[1:3], Geometry(*grids)))
+        heads.append(head_like(name, result, result.shape[1:3], Geometry(*grids)))
     uncropped = [(head.shape[0], head.shape[1]) for head in heads]
     return WindowExecutor(prober.infer, size, prober.bands, prober.dtype, heads, uncropped)
 
@@ -97,12 +97,12 @@ def _for_any_size(prober: Prober, declared: Request, job: Job) -> WindowExecutor
         shape = tuple(cropped(whole[a], stride[a], job.shape[a], size[a]) for a in AXES)
         if min(shape) < 1:
             raise _no_output(job.shape[:2])
-        heads.append(_head(name, result, shape, geometry))
+        heads.append(head_like(name, result, shape, geometry))
         uncropped.append((whole[0], whole[1]))
     return WindowExecutor(prober.infer, size, prober.bands, prober.dtype, heads, uncropped, require_no_seams)
 
 
-def _head(name: str, sample: np.ndarray, size: tuple[int, ...], geometry: Geometry) -> Head:
+def head_like(name: str, sample: np.ndarray, size: tuple[int, ...], geometry: Geometry) -> Head:
     are_labels = sample.dtype.kind in "iub" and math.prod(sample.shape[3:]) == 1
     return Head(name, (*size, *sample.shape[3:]), sample.dtype, geometry, "labels" if are_labels else "logits")
 

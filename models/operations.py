@@ -72,6 +72,7 @@ class Conv(Operation):
     weights: np.ndarray  # outputs x inputs of one group x rows x columns, whether transposed or not
     groups: int = 1
     transposed: bool = False
+    group_starts: tuple[int, ...] = ()  # the first input channel of each group, where groups overlap
 
     def axis_map(self, axis: int, size: int, output_size: int) -> AxisMap:
         taps = self.taps[axis]

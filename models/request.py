@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from tiler import arguments
 from tiler.errors import GeometryError, OptionError
 from tiler.geometry import Geometry, Size, describe_pair
-from tiler.models.layouts import LAYOUTS, TIME_LAYOUTS
+from tiler.models.layouts import LAYOUTS, PATCH_LAYOUTS, SPECTRUM_LAYOUTS, TIME_LAYOUTS
 
 
 class LoadOptions(TypedDict, total=False):
@@ -26,6 +26,8 @@ class LoadOptions(TypedDict, total=False):
     returns: str | None
     head: str | int | Sequence[str | int] | None
     constants: Mapping[str, Any] | None
+    patch: Any
+    step: Any
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,14 @@ class Request:
     returns: str | None = None
     head: tuple[str | int, ...] | None = None
     constants: Mapping[str, Any] = field(default_factory=dict)
+    patch: Size | None = None
+    step: Size | None = None
 
     @classmethod
     def of(cls, options: LoadOptions) -> "Request":
         arguments.choice("quality", options.get("quality"), (None, "lossless"))
-        batch = options.get("batch")
+        batch, patch = options.get("batch"), arguments.pixels("patch", options.get("patch"), 1)
+        layouts = (*LAYOUTS, *TIME_LAYOUTS, *PATCH_LAYOUTS * bool(patch), *SPECTRUM_LAYOUTS * (patch == (1, 1)))
         request = cls(
             executor=arguments.choice("executor", options.get("executor"), (None, "native", "onnxruntime", "torch")),
             device=_checked_device(options.get("device")),
@@ -52,13 +57,19 @@ class Request:
             halo=arguments.pixels("halo", options.get("halo"), 0),
             stride=arguments.pair("stride", options.get("stride"), partial(arguments.ratio, "stride")),
             alignment=arguments.pixels("alignment", options.get("alignment"), 1),
-            layout=arguments.choice("layout", options.get("layout"), (None, *LAYOUTS, *TIME_LAYOUTS)),
+            layout=arguments.choice("layout", options.get("layout"), (None, *dict.fromkeys(layouts))),
             returns=arguments.choice(
                 "returns", options.get("returns"), (None, "logits", "probabilities", "labels", "values")
             ),
             head=_checked_head(options.get("head")),
             constants=_checked_constants(options.get("constants")),
+            patch=patch,
+            step=arguments.pixels("step", options.get("step"), 1),
         )
+        if request.step and not patch:
+            raise OptionError("step= is the distance between patches. Pass their size as patch= too.")
+        if patch and (request.halo or request.stride or request.alignment):
+            raise OptionError("patch= and step= give the geometry. Omit halo=, stride= and alignment=.")
         if request.executor == "native" and request.device != "cpu":
             raise OptionError(f'executor="native" runs only on the CPU. Omit it, or device={request.device!r}.')
         return request

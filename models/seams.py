@@ -21,6 +21,7 @@ TOLERANCE = 1e-5  # of the largest output magnitude
 _CANDIDATES_PER_AXIS = 6
 _PATCH = 16
 _PLACES = 3
+_NOISE_PERIOD = 262_139  # a prime, so that rows and bands still differ
 _STRIP_WIDTH = 64
 _MEASURED_SHARE = 1 / 10  # of the run's work
 _SMALLEST_MEASURED_CORE = 32
@@ -198,13 +199,13 @@ def _pixels_around(executor: WindowExecutor, read: Read, place: Size, size: Size
     pixels = np.empty((*real.shape, executor.bands), executor.input_dtype)
     read(real, pixels)
     margins = [(real[axis].start - wanted[axis].start, wanted[axis].stop - real[axis].stop) for axis in AXES]
-    return np.pad(pixels, [*margins, (0, 0)], mode="symmetric")
+    return pixels if real == wanted else np.pad(pixels, [*margins, (0, 0)], mode="symmetric")
 
 
 def noise(shape: tuple[int, ...], dtype: np.dtype, levels: int = 2) -> np.ndarray:
     """From 0 to 1, or integers below `levels`."""
-    values = np.random.default_rng(0).random(shape, np.float32)
-    return (values if dtype.kind == "f" else np.floor(values * levels)).astype(dtype)
+    values = np.random.default_rng(0).random(min(math.prod(shape), _NOISE_PERIOD), np.float32)
+    return np.resize((values if dtype.kind == "f" else np.floor(values * levels)).astype(dtype), shape)
 
 
 def _run(strip: WindowExecutor, cores: list[Box], pixels: np.ndarray) -> dict[str, np.ndarray]:

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from tiler.errors import GeometryError, ModelError, TilerError
 from tiler.geometry import AXES, Box, Span
 from tiler.models import opaque
@@ -39,13 +37,7 @@ class WindowModel(Model):
         # Threads go either to windows or into one call, never both.
         threads = job.threads if backend.is_serial or (job.is_one_window and not job.is_chip) else 1
         calling = Calling(threads, self.layouts)
-        dtype = np.dtype(backend.input_dtype or job.dtype)
-        if dtype.kind != "f" and not np.can_cast(job.dtype, dtype):
-            raise ModelError(
-                f"The model takes {dtype} pixels, which may not hold these {job.dtype} values. "
-                f"Convert the input to {dtype}, and omit mean= and std=."
-            )
-        prober = Prober(partial(backend.infer, calling), job.shape[2], dtype)
+        prober = Prober(partial(backend.infer, calling), job.shape[2], backend.dtype_for(job.dtype))
         try:
             executor = self._probed(job, prober)
             batch = self._batch(executor, job, prober)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tiler.errors import ModelError
 from tiler.geometry import AXES, Box, Size, Span, round_up
-from tiler.models.executor import Head, Read, Wanted, Worker, Write, extent_of, owned, work_of
+from tiler.models.executor import Head, Read, Style, Wanted, Worker, Write, extent_of, owned, work_of
 
 Results = Mapping[str, np.ndarray]  # by head, each batch x rows x columns, and perhaps x channels
 Infer = Callable[[Iterable[np.ndarray]], Iterator[Results]]  # a stream, so that copies can overlap with compute
@@ -40,6 +40,10 @@ class WindowExecutor:
     activation_bytes: int = 0  # for each pixel of a window, where known
     least_window: Size = (1, 1)
     scratch_bytes = 0
+
+    @property
+    def style(self) -> Style:
+        return Style()
 
     @property
     def passes(self) -> list[WindowExecutor]:

@@ -17,6 +17,7 @@ from tiler.options import Settings
 from tiler.postprocessing import Product
 
 _LARGEST_CHUNK_SIDE = 1024
+_LARGEST_CHUNK_SPAN = 2048  # in input pixels
 
 
 class Output(NamedTuple):
@@ -79,6 +80,7 @@ class Outputs:
         spec = replace(
             product.spec,
             grid=self._chunk_grid(product),
+            largest_chunk=math.ceil(_LARGEST_CHUNK_SPAN / max(geometry.stride)),
             georeferencing=known and known.resampled(geometry.stride, (top, left), part.shape),
             further_axes=self._source.further_axes,
         )

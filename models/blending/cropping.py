@@ -12,7 +12,7 @@ from pathlib import Path
 from tiler.errors import GeometryError
 from tiler.geometry import AXES, Box, Geometry, Size, Span, describe_pair, round_up
 from tiler.models.blending.chips import SIZES_KEPT, Chips, batch_of, chip_bytes
-from tiler.models.executor import Executor, Head, Read, cropped
+from tiler.models.executor import Executor, Head, Read, Style, cropped
 from tiler.models.seams import measure_seams
 from tiler.models.windows import WindowExecutor
 
@@ -38,9 +38,11 @@ class CropExecutor(WindowExecutor):
         rows, columns = (grid if core % grid else core for core, grid in zip(self.core, self.grid, strict=True))
         return rows, columns
 
-    def describe(self) -> str:
+    @property
+    def style(self) -> Style:
         window = f", window {describe_pair(self.fixed_window)}" if self.fixed_window else ""
-        return f'blend="crop", core {describe_pair(self.core)}, halo {describe_pair(self.halo)}{window}'
+        cut = f"core {describe_pair(self.core)}, halo {describe_pair(self.halo)}{window}"
+        return Style(f'approximate: blend="crop", {cut}', self.core)
 
     def window(self, axis: int, core: Span) -> Span:
         size, is_last = self.size[axis], core.stop >= self.extent[axis]

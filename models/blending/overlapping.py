@@ -17,7 +17,7 @@ from tiler.models.blending.chips import Chips, batch_of, chip_bytes
 from tiler.models.blending.mergers import WRITE_ROWS, Heaviest, Placements, WeightedMean
 from tiler.models.blending.placement import Placement, ResultPlacement
 from tiler.models.blending.weights import window_weights
-from tiler.models.executor import Head, Read, Wanted, Worker, Write, extent_of, owned
+from tiler.models.executor import Head, Read, Style, Wanted, Worker, Write, extent_of, owned
 from tiler.models.windows import Infer, checked_result, infer_windows
 
 Overlap = tuple[int | float, int | float]  # each is pixels, or a fraction of the window
@@ -53,12 +53,15 @@ class BlendExecutor:
     def passes(self) -> list[BlendExecutor]:
         return [self]
 
-    def describe(self) -> str:
+    @property
+    def style(self) -> Style:
         rows, columns = (windows.window - windows.step for windows in self.windows)
-        return (
-            f'blend="{self.mode}", window {describe_pair(self.window)}, overlap {describe_pair((rows, columns))} px'
+        description = (
+            f'approximate: blend="{self.mode}", window {describe_pair(self.window)}, '
+            + f"overlap {describe_pair((rows, columns))} px"
             + "; windows that start between two outputs are moved to the earlier one" * self._is_off_grid()
         )
+        return Style(description, overlapping_window=self.window)
 
     def touching(self, axis: int, core: Span) -> range:
         """The windows that a core needs."""

@@ -28,9 +28,9 @@ WINOGRAD_CHANNELS = {(3, 1): 8, (5, 1): 8, (7, 1): 8, (3, 2): 32}
 def lower_conv(node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, target: Target) -> Layer:
     """`corner` is the first row and column that a typical core needs of the node."""
     outputs, inputs = len(conv.weights) // conv.groups, conv.weights.shape[1]
-    if conv.groups > 1 and inputs == outputs == 1:
+    if conv.groups > 1 and inputs == outputs == 1 and not conv.group_starts:
         return DirectLayer.depthwise(node, conv, target)
-    tile, source_channels = _best_tile(outputs, target), [channels // conv.groups for channels in source_channels]
+    tile, source_channels = _best_tile(outputs, target), [inputs] if conv.groups > 1 else source_channels
     rows, columns = conv.taps
     is_square = (rows.count, rows.stride) == (columns.count, columns.stride) and not conv.transposed
     is_even = rows.stride == 1 or rows.dilation == columns.dilation == 1
@@ -62,6 +62,9 @@ def _conv_of(site: Site) -> Conv:
 
 
 def _group_sources(site: Site, group: int, groups: int) -> list[tuple[abi.View, int]]:
+    conv = _conv_of(site)
+    if conv.group_starts:
+        return [(site.view(site.node.inputs[0]).moved(channels=conv.group_starts[group]), conv.weights.shape[1])]
     shares = [(name, site.channels(name) // groups) for name in site.node.inputs]
     return [(site.view(name).moved(channels=group * share), share) for name, share in shares]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from tiler.geometry import AXES, Box, Size
-from tiler.models.executor import Job, Model, Read, Wanted, Write, work_of
+from tiler.models.executor import Job, Model, Read, Style, Wanted, Write, work_of
 from tiler.models.graph_model import specialise
 from tiler.models.native.footprints import Footprint
 from tiler.models.native.library import DRIVER, load_kernels
@@ -47,6 +47,7 @@ class NativeModel(Model):
 
 class NativeExecutor:
     input_dtype = np.dtype(np.float32)
+    style = Style()
 
     def __init__(self, model: NativeModel, job: Job) -> None:
         lowered = model.lowered

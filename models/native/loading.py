@@ -19,7 +19,7 @@ _CLASSES = {
     record.__name__: record
     for record in (*_RECORDS, operations.Taps, *operations.Operation.__subclasses__(), *Layer.__subclasses__())
 }
-_SOURCES = ("*.py", "native/*.py", "onnx_import/*.py", "rewrites/*.py", "../geometry.py")
+_SOURCES = ("*.py", "native/*.py", "onnx_import/*.py", "patches/*.py", "rewrites/*.py", "../geometry.py")
 
 
 def load_native(identity: Any, import_graph: Callable[[], Graph]) -> NativeModel:

@@ -57,6 +57,8 @@ def _layer(node: Node, nodes: dict[str, Node], corner: Size, target: Target) -> 
 
 
 def _without_packed_arrays(node: Node) -> Node:
-    operation = replace(node.operation, weights=np.empty(0)) if isinstance(node.operation, Conv) else node.operation
+    operation = node.operation
+    if isinstance(operation, Conv):
+        operation = replace(operation, weights=np.empty((0, *operation.weights.shape[1:])))
     epilogue = Epilogue(residual=node.epilogue.residual, activation=node.epilogue.activation)
     return replace(node, operation=operation, epilogue=epilogue)

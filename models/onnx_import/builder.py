@@ -22,7 +22,9 @@ _PROBES = [(23040 * 7, 23040 * 11), (23040 * 13, 23040 * 17)]
 class Builder:
     def __init__(self, declared: tuple[int | None, int | None], has_steps: bool) -> None:
         self.has_steps = has_steps  # whether the graph rounds or compares, so that a last bit can change a result
+        self.is_patch = False  # whether the graph is only ever to be taken at the declared size
         self.nodes: list[Node] = []
+        self.images: dict[Tensor, list[Tensor]] = {}  # of each batch that has been taken apart
         self.requirements: list[Requirement] = []
         self.declared = declared  # the height and width that the file fixes
         sizes: list[Size] = [(declared[0] or rows, declared[1] or columns) for rows, columns in _PROBES]

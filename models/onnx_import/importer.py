@@ -12,7 +12,7 @@ import onnx.inliner
 from tiler.errors import ModelError, NotLocalError, TilerError, UnsupportedError
 from tiler.models.formula import IMAGE_SIZE, apply
 from tiler.models.graph import Graph, Output, Requirement
-from tiler.models.onnx_import import elementwise, reductions, reshaping, resizing, slicing, sliding  # noqa: F401
+from tiler.models.onnx_import import batches, elementwise, reductions, reshaping, resizing, slicing, sliding  # noqa: F401
 from tiler.models.onnx_import.builder import RULES, Builder, Call, Rule
 from tiler.models.onnx_import.folding import fold
 from tiler.models.onnx_import.signature import ImageInput, image_input
@@ -39,10 +39,7 @@ _SPATIAL_AXES: dict[str, Axis] = {"H": (Factor(ROWS),), "W": (Factor(COLUMNS),)}
 
 def import_graph(model: onnx.ModelProto, layout: str | None = None, rules: Mapping[str, Rule] = RULES) -> Graph:
     """Without a `layout`, each that the input's shape allows is tried."""
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
-    if len(model.graph.node) > MAX_NODES:
-        raise ModelError(f"The model has {len(model.graph.node):,} nodes, and at most {MAX_NODES:,} are taken.")
+    model = inlined(model)
     image = image_input(model)
     if layout and len(layout) != len(image.lengths):
         raise ModelError(
@@ -50,7 +47,7 @@ def import_graph(model: onnx.ModelProto, layout: str | None = None, rules: Mappi
         )
     failures = []
     for candidate in [layout] if layout else image.layouts:
-        attempt = _Import(model, image, candidate, rules)
+        attempt = Import(model, image, candidate, rules)
         try:
             return attempt.run()
         except TilerError as error:
@@ -58,7 +55,15 @@ def import_graph(model: onnx.ModelProto, layout: str | None = None, rules: Mappi
     raise max(failures, key=lambda failure: failure[0])[1]
 
 
-class _Import:
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    if len(model.graph.node) > MAX_NODES:
+        raise ModelError(f"The model has {len(model.graph.node):,} nodes, and at most {MAX_NODES:,} are taken.")
+    return model
+
+
+class Import:
     def __init__(self, model: onnx.ModelProto, image: ImageInput, layout: str, rules: Mapping[str, Rule]) -> None:
         self._graph, self._image, self._layout, self._rules = model.graph, image, layout, rules
         self._opset = max(
@@ -139,7 +144,7 @@ class _Import:
             return [resizing.constant_map(call)] if is_map else fold(node, call)
         if call.operator not in self._rules:
             raise Refusal("there is no kernel for it")
-        result = self._rules[call.operator](call)
+        result = batches.applied(self._rules[call.operator], call)
         return result if isinstance(result, list) else [result]
 
     def _output(self, name: str) -> Output:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tiler.models.onnx_import import depth
 from tiler.models.onnx_import.builder import Call, rule
 from tiler.models.onnx_import.values import CHANNELS, Factor, NotLocal, Refusal, Tensor
 from tiler.models.operations import AcrossChannels, Statistic
@@ -123,7 +124,7 @@ def _reduced(call: Call, x: Tensor, axes: set[int], kind: str) -> Tensor:
     if axes & spatial and not spatial <= axes:
         raise NotLocal("it reduces whole rows or whole columns")
     if channels not in (1, x.channels):
-        raise Refusal("it reduces only some of the channels")
+        x, channels = depth.reduced(call, x, sorted(axes - spatial), kind), 1
     if axes & spatial:
         x = _statistic(call, x, Statistic(kind))
     if channels > 1:

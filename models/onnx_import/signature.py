@@ -63,9 +63,9 @@ def graph_inputs(model: onnx.ModelProto) -> list[GraphInput]:
     return inputs
 
 
-def image_input(model: onnx.ModelProto) -> ImageInput:
+def image_input(model: onnx.ModelProto, layout: str | None = None) -> ImageInput:
     """Several inputs have been stacked into one by now."""
     for one in graph_inputs(model):
         if not one.has_default:
-            return one.as_image()
+            return one.as_image(len(layout) if layout else None)
     raise ModelError("The model has no input that is left for an image. Check the file, and constants=.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from tiler.geometry import AXES, Span
 from tiler.models.formula import Extent, Formula, apply
+from tiler.models.onnx_import import depth
 from tiler.models.onnx_import.builder import Call, rule
 from tiler.models.onnx_import.reshaping import select_channels
 from tiler.models.onnx_import.values import NotLocal, Parts, Refusal, Tensor, channel_axis
@@ -24,6 +25,8 @@ def concat(call: Call) -> Tensor:
 
 
 def _joined(call: Call, parts: list[Tensor], axis: int) -> Tensor:
+    if not all(part.is_spatial(axis) or part.holds_channels(axis) for part in parts):
+        return depth.joined(call, parts, axis)
     if len({part.with_axis(part.require_channels(axis), ()).axes for part in parts}) > 1:
         raise Refusal("its inputs are laid out differently")
     return call.pixelwise(Concat(), parts, sum(part.channels for part in parts), axis)
@@ -32,12 +35,11 @@ def _joined(call: Call, parts: list[Tensor], axis: int) -> Tensor:
 @rule("Split", on_integers=True)
 def split(call: Call) -> list[Tensor]:
     lengths = call.numbers(1, "split")
-    return _parts(call, lengths or _equal_parts(call, -(-call.x.channels // call.output_count)))
+    return _parts(call, lengths or _equal_parts(call, -(-_split_length(call) // call.output_count)))
 
 
 @rule("SplitToSequence", on_integers=True)
 def split_to_sequence(call: Call) -> Parts:
-    call.x.require_channels(call.get("axis", 0))
     lengths = call.constant(1, np.array(1))
     parts = _parts(call, lengths.tolist() if lengths.ndim else _equal_parts(call, int(lengths)))
     drops_axis = call.optional(1) is None and not call.get("keepdims", 1)
@@ -49,8 +51,13 @@ def sequence_at(call: Call) -> Tensor:
     return call.inputs[0].tensors[call.constant(1).item()]
 
 
+def _split_length(call: Call) -> int:
+    x, axis = call.x, call.get("axis", 0)
+    return x.shape[x.require_channels(axis) if x.is_spatial(axis) else axis]
+
+
 def _equal_parts(call: Call, length: int) -> list[int]:
-    return [span.size for span in Span(0, call.x.channels).cut(length)]
+    return [span.size for span in Span(0, _split_length(call)).cut(length)]
 
 
 def _without_axis(x: Tensor, axis: int) -> Tensor:
@@ -58,12 +65,11 @@ def _without_axis(x: Tensor, axis: int) -> Tensor:
 
 
 def _parts(call: Call, lengths: list[int]) -> list[Tensor]:
-    x = call.x
-    axis = x.require_channels(call.get("axis", 0))
-    if sum(lengths) != x.channels:
-        raise ValueError(f"parts of {lengths} do not add up to {x.channels} channels")
+    x, axis = call.x, call.get("axis", 0) % call.x.rank
+    if sum(lengths) != _split_length(call):
+        raise ValueError(f"parts of {lengths} do not add up to {x.shape[axis]} channels")
     ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [_selected(call, x, np.arange(x.channels)[start:stop], axis) for start, stop in ends]
+    return [_selected(call, x, slice(start, stop), axis) for start, stop in ends]
 
 
 @rule("Gather", on_integers=True)
@@ -73,8 +79,7 @@ def gather(call: Call) -> Tensor:
     if indices.ndim > 1:
         raise Refusal("its indices have several axes")
     if x.axes[axis] or indices.ravel().tolist() not in ([0], [-1]):
-        x.require_channels(axis)
-        x = _selected(call, x, np.arange(x.channels)[indices.ravel()], axis)
+        x = _selected(call, x, indices.ravel(), axis)
     return x if indices.ndim else _without_axis(x, axis)
 
 
@@ -87,10 +92,15 @@ def gather_nd(call: Call) -> Tensor:
     return gather(replace(call, inputs=[call.x, indices.ravel()], attributes={}))
 
 
-def _selected(call: Call, x: Tensor, indices: np.ndarray, axis: int) -> Tensor:
+def _selected(call: Call, x: Tensor, index: np.ndarray | slice, axis: int) -> Tensor:
+    if x.is_spatial(axis) or not x.axes[axis]:
+        x.require_channels(axis)
+    indices = np.arange(x.shape[axis])[index]
     if not len(indices):
         raise Refusal("its result is empty")
-    return replace(select_channels(call, x, indices, axis), returns=x.returns)
+    if x.holds_channels(axis):
+        return replace(select_channels(call, x, indices, axis), returns=x.returns)
+    return replace(depth.arranged(call, x, x.channel_indices().take(indices, axis)), returns=x.returns)
 
 
 @rule("Slice", on_integers=True)
@@ -101,7 +111,7 @@ def slice_(call: Call) -> Tensor:
         if x.is_spatial(axis):
             x = _cropped(call, x, x.spatial_axes().index(axis % x.rank), start, stop, step)
         elif x.axes[axis] or not [0][start:stop:step]:
-            x = _selected(call, x, np.arange(x.channels)[start:stop:step], x.require_channels(axis))
+            x = _selected(call, x, slice(start, stop, step), axis)
     return x
 
 

@@ -75,6 +75,18 @@ class Tensor:
         """Whether the axis is all the channels, in order, and nothing else."""
         return self.axes[axis] == channel_axis(self.channels)
 
+    def channel_indices(self) -> np.ndarray:
+        """Which of the node's channels lies at each index. The axes of rows and columns have length 1."""
+        indices = np.zeros((), np.int64)
+        for index, axis in enumerate(self.axes):
+            if self.is_spatial(index) and any(factor.dimension == CHANNELS for factor in axis):
+                raise NotLocal("its input mixes rows, columns and channels")
+            along = np.zeros(1, np.int64)
+            for factor in () if self.is_spatial(index) else axis:
+                along = np.add.outer(along, np.arange(self.length(factor)) * factor.unit).ravel()
+            indices = np.add.outer(indices, along)
+        return indices
+
     def require_channels(self, axis: int) -> int:
         if self.is_spatial(axis):
             raise NotLocal("it works along the rows or columns of the whole image")
@@ -87,9 +99,13 @@ class Tensor:
             raise Refusal("its input does not have rows and columns as two axes")
         return self.axes.index((Factor(ROWS),)), self.axes.index((Factor(COLUMNS),))
 
-    def require_nchw(self) -> None:
+    @property
+    def is_nchw(self) -> bool:
         spatial = ((Factor(ROWS),), (Factor(COLUMNS),)) if self.size else ((), ())
-        if self.axes != ((), channel_axis(self.channels), *spatial):
+        return self.axes == ((), channel_axis(self.channels), *spatial)
+
+    def require_nchw(self) -> None:
+        if not self.is_nchw:
             raise Refusal("its input is not laid out as batch, channels, rows, columns")
 
     def with_axis(self, index: int, axis: Axis) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from tiler.errors import ModelError, OptionError
 from tiler.models.backend import Backend, Calling
 from tiler.models.labels import LabelRule
-from tiler.models.layouts import from_layout, to_layout
+from tiler.models.layouts import to_layout
 from tiler.models.pytorch.snapshot import chosen_tensors, weights
 from tiler.models.request import Request
 from tiler.models.windows import Results
@@ -95,7 +95,7 @@ class TorchBackend(Backend):
         return torch.empty(image.shape, dtype=self._dtype, pin_memory=self._is_gpu).copy_(image)
 
     def _reduced(self, calling: Calling, name: str, tensor: Any) -> Any:
-        scores = from_layout(tensor, calling.layouts.get(name, self._layout), torch.permute)
+        scores = calling.arranged(name, tensor, self._layout, torch.permute)
         scores = scores.float() if scores.dtype == torch.bfloat16 else scores  # NumPy has none
         return labels(scores, calling.labels[name]) if name in calling.labels else scores
 

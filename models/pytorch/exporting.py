@@ -83,7 +83,8 @@ class Exporter:
 
     def _exported(self, bands: int, size: Size) -> Export:
         names: list[str] = []
-        heads, axes = _Heads(self.module, self._request, names.extend), [self.layout.index(letter) for letter in "HW"]
+        heads = _Heads(self.module, self._request, names.extend)
+        axes = [] if self._request.patch else [self.layout.index(letter) for letter in "HW"]
         with torch._subclasses.FakeTensorMode():  # it has no memory, so it can be as large as the image
             example = torch.empty(layout_shape((1, *size, bands), self.layout), dtype=input_dtype(self.module))
         dynamic = dict.fromkeys(axes, torch.export.Dim.AUTO)

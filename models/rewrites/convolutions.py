@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from tiler.models.graph import Graph, Node
 from tiler.models.operations import Concat, Conv, Pad, SelectChannels
 
@@ -58,3 +60,25 @@ def absorb_channel_selections(graph: Graph) -> Graph:
         return replace(node, operation=selected, inputs=producer.inputs, epilogue=producer.epilogue.select(indices))
 
     return graph.with_nodes(map(absorbed, graph.nodes))
+
+
+def absorb_channel_permutations(graph: Graph) -> Graph:
+    """Reorders a convolution's weights instead of its input."""
+    nodes = graph.by_name()
+
+    def absorbed(node: Node) -> Node:
+        conv = node.operation
+        while isinstance(conv, Conv) and conv.groups == 1 and _is_permutation(nodes[node.inputs[0]], nodes):
+            producer = nodes[node.inputs[0]]
+            assert isinstance(producer.operation, SelectChannels)
+            conv = replace(conv, weights=conv.weights[:, np.argsort(producer.operation.indices)])
+            node = replace(node, operation=conv, inputs=producer.inputs)
+        return node
+
+    return graph.with_nodes(map(absorbed, graph.nodes))
+
+
+def _is_permutation(node: Node, nodes: dict[str, Node]) -> bool:
+    if not isinstance(node.operation, SelectChannels) or not node.epilogue.is_identity:
+        return False
+    return np.array_equal(np.sort(node.operation.indices), np.arange(nodes[node.inputs[0]].channels))

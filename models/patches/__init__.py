@@ -1,0 +1,1 @@
+"""Classifiers that give one vector for each patch."""

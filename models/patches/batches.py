@@ -1,0 +1,121 @@
+"""The executor that runs any classifier: patches are cut from each window, and passed in batches."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tiler.errors import ModelError
+from tiler.geometry import AXES, Box, Size, Span
+from tiler.models.executor import Read, Style, Wanted, Worker, Write
+from tiler.models.patches.grid import PatchGrid
+from tiler.models.windows import Results, WindowExecutor
+
+_LEAST_CORE = 64
+_BATCHES_PER_CORE = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchExecutor(WindowExecutor):
+    grid: PatchGrid
+    patches_per_batch: int
+    layout: str
+
+    @property
+    def style(self) -> Style:
+        return Style(f"{self.grid}, in batches of {self.patches_per_batch:,} laid out as {self.layout}")
+
+    @property
+    def preferred_core(self) -> Size:
+        side = math.isqrt(_BATCHES_PER_CORE * self.patches_per_batch - 1) + 1
+        rows, columns = (max(side * step, _LEAST_CORE) for step in self.grid.step)
+        return rows, columns
+
+    @property
+    def smallest_share(self) -> int:
+        return self.patches_per_batch * math.prod(self.grid.step)
+
+    def window(self, axis: int, core: Span) -> Span:
+        """Never empty, though a patch that is smaller than its cell may miss the image."""
+        start, stop = self.grid.covered(axis, self._patches(axis, core))
+        return Span(min(max(start, 0), self.size[axis] - 1), min(stop, self.size[axis]))
+
+    def work(self, axis: int, core: Span) -> np.ndarray:
+        return np.array([self._patches(axis, core).size], float)
+
+    def worker_bytes(self, core: Box) -> int:
+        patches = Box(*map(self._patches, AXES, core))
+        pixel_bytes = self.bands * self.input_dtype.itemsize
+        batch = self.patches_per_batch * math.prod(self.grid.patch) * (3 * pixel_bytes + self.activation_bytes)
+        results = sum(math.prod(head.shape[2:]) * head.dtype.itemsize for head in self.heads) + 16  # with its index
+        return 2 * Box(*map(self.grid.covered, AXES, patches)).area * pixel_bytes + batch + patches.area * results
+
+    def worker(self, index: int) -> Worker:
+        return self._fill
+
+    def _patches(self, axis: int, core: Span) -> Span:
+        return self.heads[0].geometry[axis].outputs(core)
+
+    def _fill(self, cores: Sequence[Box], read: Read, write: Write, wanted: Wanted | None = None) -> float:
+        work = 0
+        for core in cores:
+            box = Box(*map(self._patches, AXES, core))
+            kept = np.logical_or.reduce([wanted(head.name, box) for head in self.heads]) if wanted else True
+            chosen = np.flatnonzero(np.broadcast_to(kept, box.shape))
+            outputs = {head.name: np.zeros((box.area, *head.shape[2:]), head.dtype) for head in self.heads}
+            for some, results in self._results(core, box, chosen, read):
+                for name, output in outputs.items():
+                    output[some] = _checked(results.get(name), (len(some), 1, 1, *output.shape[1:]))[:, 0, 0]
+            for name, output in outputs.items():
+                write(name, box, output.reshape(box.shape + output.shape[1:]))
+            work += len(chosen)
+        return work
+
+    def _results(self, core: Box, box: Box, chosen: np.ndarray, read: Read) -> Iterator[tuple[np.ndarray, Results]]:
+        if not len(chosen):
+            return
+        batches = np.array_split(chosen, math.ceil(len(chosen) / self.patches_per_batch))
+        try:
+            gather = partial(self._gathered, self._padded(core, box, read), box.columns.size)
+            yield from zip(batches, self.infer(map(gather, batches)), strict=True)
+        except Exception as error:
+            error.add_note(f"tiler was running the model on the patches around {core}.")
+            raise
+
+    def _padded(self, core: Box, box: Box, read: Read) -> np.ndarray:
+        """Rows x columns x bands, and stored in the model's order, so that each patch is copied once."""
+        window, covered = Box(*map(self.window, AXES, core)), Box(*map(self.grid.covered, AXES, box))
+        pixels = np.empty((*window.shape, self.bands), self.input_dtype)
+        read(window, pixels)
+        if window == covered and not self._has_bands_first:
+            return pixels
+        if self._has_bands_first:
+            padded = np.zeros((self.bands, *covered.shape), pixels.dtype).transpose(1, 2, 0)
+        else:
+            padded = np.zeros((*covered.shape, self.bands), pixels.dtype)
+        inside = window.intersect(covered)
+        if inside.area:
+            padded[inside.relative_to(covered).slices] = pixels[inside.relative_to(window).slices]
+        return padded
+
+    def _gathered(self, padded: np.ndarray, columns: int, chosen: np.ndarray) -> np.ndarray:
+        step = self.grid.step
+        patches = np.lib.stride_tricks.sliding_window_view(padded, self.grid.patch, AXES)[:: step[0], :: step[1]]
+        if self._has_bands_first:
+            return patches[np.divmod(chosen, columns)].transpose(0, 2, 3, 1)
+        return patches.transpose(0, 1, 3, 4, 2)[np.divmod(chosen, columns)]
+
+    @property
+    def _has_bands_first(self) -> bool:
+        return self.grid.patch != (1, 1) and 0 <= self.layout.find("C") < self.layout.find("H")
+
+
+def _checked(result: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
+    if result is None or result.shape != shape:
+        given = "nothing" if result is None else f"{len(result)} results of shape {result.shape[3:]}"
+        raise ModelError(
+            f"For {shape[0]} patches, the model returned {given}. Return one of shape {shape[3:]} for each."
+        )
+    return result
