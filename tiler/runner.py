@@ -15,13 +15,14 @@ import numpy as np
 from tiler.background import WriteBehind
 from tiler.coverage import Coverage, Mask
 from tiler.delivery import Delivery, head_box
-from tiler.geometry import Box
+from tiler.geometry import Box, Span
 from tiler.io.blocks import BlockCache
+from tiler.io.missing import Feed
 from tiler.io.protocols import Plane
 from tiler.models.executor import Worker
 from tiler.outputs import Output
 from tiler.planner import PassPlan
-from tiler.preprocessing import Feed, Preprocessing
+from tiler.preprocessing import Preprocessing
 from tiler.skipping import divide
 from tiler.stats import Tally
 from tiler.tiling import Region
@@ -100,21 +101,24 @@ class PassRunner:
             region, upcoming = next(self._regions, None), next(self._upcoming, None)
             is_idle = self._reading_ahead is None or self._reading_ahead.done()
             if upcoming and is_idle and isinstance(self._ends.feed.source, BlockCache):
-                self._reading_ahead = self._background.submit(self._read_ahead, upcoming)
+                self._reading_ahead = self._background.submit(self._warm, upcoming)
             return region
 
-    def _read_ahead(self, region: Region) -> None:
-        """Only a hint. The thread that takes the region meets any error again."""
+    def _warm(self, region: Region) -> None:
+        """Decodes its blocks, unless some may be masked. The thread that takes the region meets any error again."""
         (source, bands, _), coverage = self._ends.feed, self._coverage
         assert isinstance(source, BlockCache)
         if self._ends.mask and coverage:
             product = self._ends.outputs[0].product
             if not coverage.masked_in(product.head.geometry, head_box(product, self._plan, region.box)).all():
                 return
-        source.warm(region.cover.intersect(Box.of(source.shape)), bands, lambda: bool(self._errors))
+        window = Box(*map(Span.grown, region.cover, self._plan.halo))
+        source.warm(window.intersect(Box.of(source.shape)), bands, lambda: bool(self._errors))
 
     def _fill(self, region: Region, worker: Worker, stores: Stores, tally: Tally) -> None:
         ends, start = self._ends, self._start()
+        if isinstance(ends.feed.source, BlockCache):
+            self._warm(region)  # what no other thread has begun, so that none waits idle for a large block
         deliveries = {
             name: Delivery(of_head, self._plan, region.box, ends.plane, self._coverage)
             for name, of_head in stores.items()
@@ -129,6 +133,7 @@ class PassRunner:
         def read(box: Box, pixels: np.ndarray) -> None:
             start = self._start()
             ends.preprocessing.read(ends.feed, box, pixels, count)
+            tally.input_range.see(pixels)
             tally.seconds["read"] += perf_counter() - start
 
         def write(head: str, box: Box, pixels: np.ndarray) -> None:

@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from tiler.geometry import Box
-from tiler.io.blocks import BlockCache, cache_bytes
+from tiler.io.blocks import BlockCache
 from tiler.io.chunking import RegionWriter
 from tiler.io.opening import open_raster
 from tiler.io.protocols import OutputSpec
 from tiler.io.sinks import make_sink
 
 WINDOW = (64, 512)
+CACHE_BYTES = 8 << 20
 VIEWS = {"memmap": lambda array: array, "view": lambda array: np.asarray(array)[1:]}
 
 
@@ -28,7 +29,7 @@ def copy(source, out):
     raster = open_raster(source)
     source = raster.source
     if source.blocks:
-        source = BlockCache(source, cache_bytes(source, WINDOW, threads=1))
+        source = BlockCache(source, CACHE_BYTES)
     sink = make_sink(out, OutputSpec(raster.shape, raster.dtype), overwrite=True, source=raster)
     sink.open()
     image, buffer = Box.of(raster.shape), np.empty((*WINDOW, raster.shape[2]), raster.dtype)

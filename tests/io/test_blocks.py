@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from tests.io.helpers import Lazy, box, cut, quick, ramp, read
 from tiler.errors import SourceError
 from tiler.geometry import Box
-from tiler.io.blocks import BlockCache, cache_bytes
+from tiler.io.blocks import BlockCache
 from tiler.io.opening import open_raster
 
 PIXELS = ramp(200, 400, 2)
@@ -34,9 +34,8 @@ class Hooked(Lazy):
         return super().__getitem__(index)
 
 
-def cached(lazy, window=IMAGE.shape):
-    source = open_raster(lazy).source
-    return BlockCache(source, cache_bytes(source, window, threads=1))
+def cached(lazy, capacity=PIXELS.nbytes):
+    return BlockCache(open_raster(lazy).source, capacity)
 
 
 @quick
@@ -48,7 +47,7 @@ def cached(lazy, window=IMAGE.shape):
 )
 def test_a_moving_window_decodes_each_block_once(blocks, size, corner, down):
     lazy = Lazy(PIXELS, (*blocks, 2))
-    cache = cached(lazy, size)
+    cache = cached(lazy)
     window = Box.of(size).shifted(*corner)
     while (clipped := window.intersect(IMAGE)).area:
         assert_array_equal(read(cache, clipped), PIXELS[clipped.slices])
@@ -60,7 +59,7 @@ def test_a_moving_window_decodes_each_block_once(blocks, size, corner, down):
 
 
 def test_strips_are_decoded_once_for_all_the_windows_across_them():
-    cache = cached(Lazy(PIXELS, (1, 400, 2)), (40, 40))
+    cache = cached(Lazy(PIXELS, (1, 400, 2)), PIXELS[:44].nbytes)
     for window in cut(IMAGE, (40, 40)):
         read(cache, window)
     assert cache.decoded_pixels == IMAGE.area
@@ -82,13 +81,6 @@ def test_a_cache_of_no_capacity_still_reads():
     cache = BlockCache(open_raster(Lazy(PIXELS, (64, 64, 2))).source, 0)
     assert_array_equal(read(cache, IMAGE), PIXELS)
     assert cache.held_bytes == 0
-
-
-def test_capacity_follows_the_window_and_stops_at_the_image():
-    source = open_raster(Lazy(PIXELS, (100, 100, 2))).source
-    assert cache_bytes(source, (2, 100), threads=1) == 4 * 100 * 100 * 8
-    assert cache_bytes(source, (2, 100), threads=9) == PIXELS.nbytes
-    assert cache_bytes(open_raster(PIXELS).source, (2, 100), threads=1) == 0
 
 
 def test_different_blocks_decode_at_once():
