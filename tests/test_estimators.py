@@ -21,12 +21,12 @@ from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, Tune
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tiler
-from tiler.errors import ModelError, OptionError
+from tiler.errors import ModelError, OptionError, SeamError
 
 RANDOM = np.random.default_rng(0)
 IMAGE = RANDOM.normal(size=(45, 67, 5))
@@ -266,6 +266,17 @@ def test_memory_is_within_the_plan(classifier):
     tracemalloc.stop()
     assert peak <= plan.projected_bytes < 64 << 20
     assert (report.stats.tiles, report.stats.max_read_shape) == (plan.stats.tiles, plan.stats.max_read_shape)
+
+
+def test_a_pipeline_that_scales_by_its_input_is_refused():
+    classifier = make_pipeline(FunctionTransformer(lambda x: x / x.max()), GaussianNB()).fit(X, Y)
+    with pytest.raises(SeamError, match="among other pixels"):
+        pixelwise(classifier)
+
+
+def test_a_dict_of_inputs_is_refused():
+    with pytest.raises(OptionError, match="takes one raster"):
+        tiler.run(GaussianNB().fit(X, Y), {"before": IMAGE[..., :2], "after": IMAGE[..., 2:]})
 
 
 def test_preprocess_eager_and_verify():

@@ -16,7 +16,7 @@ Function = Callable[[np.ndarray], Any]
 # BLAS picks its kernels, and so its rounding, by the shape of a product. Every call therefore has the same shape, in
 # whole register tiles, however the image is cut.
 _BLOCK_ROWS, _COLUMN_UNIT, _MAX_COLUMN_UNITS = 16, 48, 8
-_BLOCK_VALUES = 1 << 18
+_FUNCTION_VALUES, _TRANSFORMER_VALUES = 1 << 18, 1 << 19  # of a block; scikit-learn's checks cost much for each call
 _PROBE_SHAPE, _MIXED_SHAPE = (12, 20), (24, 28)
 _PROBE_RANGES = ((0.1, 0.9), (1, 255), (100, 10_000), (-3, 3), (-1000, 0), (1e4, 1e7), (1e-4, 1e-2), (0, 0), (1, 1))
 _RESULT_TOLERANCE, _INPUT_TOLERANCE = 1e-4, 1e-6  # of the largest in a probe: the second allows for cancellation
@@ -29,10 +29,11 @@ class PerPixel:
         if _is_transformer(owner):
             # In float32, PCA subtracts the projected mean from a product that has already lost its digits to it.
             self.name, self.input_dtype = type(owner).__name__, np.dtype(np.float64)
-            self._function = _transforming(owner, bands)
+            self._function, values = _transforming(owner, bands), _TRANSFORMER_VALUES
         elif callable(given) and not isinstance(given, type):
             self.name = getattr(given, "__name__", type(given).__name__)
-            self._function, self.input_dtype = given, np.promote_types(source_dtype, np.float32)
+            self._function, values = given, _FUNCTION_VALUES
+            self.input_dtype = np.promote_types(source_dtype, np.float32)
         else:
             raise OptionError(
                 f"preprocess={given!r} cannot be used. Pass a function of HxWxB pixels, or a fitted transformer."
@@ -43,7 +44,7 @@ class PerPixel:
         self._require_per_pixel(probes)
         pixels, results = next((probe for probe in probes if np.isfinite(probe[1][0]).all()), probes[0])
         self._witness, self._expected, self._tolerance = pixels[0], results[0], _tolerance(pixels, results)
-        units = _BLOCK_VALUES // (_BLOCK_ROWS * _COLUMN_UNIT * max(bands, self.bands))
+        units = values // (_BLOCK_ROWS * _COLUMN_UNIT * max(bands, self.bands))
         self._shape = _BLOCK_ROWS, _COLUMN_UNIT * min(max(units, 1), _MAX_COLUMN_UNITS), bands
         self.block_pixels = math.prod(self._shape[:2]) - 1
         self.block_bytes = _COPIES * (self.block_pixels + 1) * max(bands, self.bands) * self.input_dtype.itemsize
@@ -114,7 +115,7 @@ class PerPixel:
                 raise self._refusal()
 
     def _quietly(self, block: np.ndarray) -> np.ndarray:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with self.pools.for_call(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return self._results(block.copy()).copy()
 
     def _refusal(self) -> SeamError:

@@ -20,7 +20,7 @@ from tiler.models.thread_pools import ThreadPools
 
 _GEOMETRY = Geometry(AxisGeometry(), AxisGeometry())
 _STRIPE = 256, 1024
-_CALL_PIXELS, _CALL_VALUES = 16384, 1 << 21  # at most, in one call: enough that scikit-learn's checks cost little
+_CALL_PIXELS, _CALL_VALUES = 16384, 1 << 20  # at most, in one call: enough that scikit-learn's checks cost little
 _FLOAT64_COPIES = 3  # of a call's pixels and results: ours, and a guess at the estimator's
 
 
@@ -122,7 +122,8 @@ class PixelExecutor:
         return min(self._rows, core[0])
 
     def check_seams(self, core: Size, read: Read) -> None:
-        """scikit-learn's contract is that samples are independent."""
+        with self.pools.for_call():
+            self.predictor.require_independent_pixels()
 
     @contextmanager
     def session(self, scratch: Path | None) -> Iterator["PixelExecutor"]:

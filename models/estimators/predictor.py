@@ -11,11 +11,12 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from tiler.errors import ModelError
+from tiler.errors import ModelError, SeamError
 from tiler.models.estimators import calling
 from tiler.models.estimators.forest import Forest
 
 Call = Callable[[np.ndarray], np.ndarray]
+_TOLERANCE = 1e-3  # of the largest value
 
 
 class Predictor:
@@ -30,6 +31,7 @@ class Predictor:
         self._predict = calling.method_of(estimator, "predict" if hasattr(estimator, "predict") else "transform")
         sample = _sample(self._predict, bands, dtype, is_needed=not hasattr(estimator, "predict"))
         self.allows_nan = calling.takes_nan(self._predict, bands)
+        self._estimator, self._bands = estimator, bands
         self.weight_bytes = self._forest.nbytes if self._forest else 0
 
         kind = get_tags(estimator).estimator_type
@@ -68,6 +70,29 @@ class Predictor:
         if "confidence" in kinds:
             known["confidence"] = known["probabilities"][np.arange(len(pixels)), known["labels"]]
         return [known[kind] for kind in kinds]
+
+    def require_independent_pixels(self) -> None:
+        """Tries the transforming steps, where the caller's own functions are, on made-up pixels together and apart."""
+        steps = self._estimator
+        if isinstance(steps, Pipeline) and len(steps) > 1 and hasattr(steps, "predict"):
+            steps = steps[:-1]
+        elif hasattr(steps, "predict"):
+            return
+        transform = calling.method_of(steps, "transform")
+        groups = np.random.default_rng(0).uniform(0.1, 1, (3, 8, self._bands)) * [[[1]], [[100]], [[10_000]]]
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                together = np.split(transform(np.concatenate(groups)), len(groups))
+            except ValueError:  # such values are not among its categories
+                return
+            apart = [transform(group).astype(np.float64) for group in groups]
+        for one, other in zip(apart, together, strict=True):
+            largest = np.abs(one).max(initial=0, where=np.isfinite(one))
+            if not np.allclose(one, other.astype(np.float64), rtol=0, atol=_TOLERANCE * largest, equal_nan=True):
+                raise SeamError(
+                    f"The {self.name} transforms a pixel differently among other pixels, which would leave seams. Use "
+                    "only statistics that were fitted. If that is a solver's tolerance, as in NMF, pass check=False."
+                )
 
     def _positions(self, labels: np.ndarray) -> np.ndarray:
         if self.classes is None:
