@@ -1,9 +1,12 @@
 """A cache of decoded blocks, so that small and overlapping reads decode each block about once."""
 
+import math
 import threading
-from collections import OrderedDict
+import weakref
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +42,7 @@ class BlockCache:
         self._batch_length = max(BATCH_BYTES // _entry_bytes(source), 1)
         self._held: OrderedDict[_Key, np.ndarray] = OrderedDict()
         self._decoding: dict[_Key, Future[np.ndarray]] = {}
+        self._spare: deque[bytearray] = deque(maxlen=self._batch_length)
         self._lock = threading.Lock()
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
@@ -100,10 +104,24 @@ class BlockCache:
     def _decode(self, run: list[_Key]) -> list[np.ndarray]:
         (rows, columns), bands = run[0]
         box = Box(rows, columns.hull(run[-1].box.columns))
-        pixels = np.empty((*box.shape, self.shape[2] if bands is None else len(bands)), self.dtype)
+        count = self.shape[2] if bands is None else len(bands)
+        entries = [self._new_entry((*key.box.shape, count)) for key in run]
+        pixels = entries[0] if len(run) == 1 else np.empty((*box.shape, count), self.dtype)
         self.source.read(box, pixels, bands)
-        # Copies, because a view would keep the whole run alive after its neighbours are evicted.
-        return [pixels] if len(run) == 1 else [pixels[key.box.relative_to(box).slices].copy() for key in run]
+        if len(run) > 1:  # copies, because a view would keep the whole run alive after its neighbours are evicted
+            for key, entry in zip(run, entries, strict=True):
+                entry[...] = pixels[key.box.relative_to(box).slices]
+        return entries
+
+    def _new_entry(self, shape: tuple[int, ...]) -> np.ndarray:
+        """In the memory of one that is gone. Each thread's heap would else grow to the size of the whole cache."""
+        memory, nbytes = bytearray(), math.prod(shape) * self.dtype.itemsize
+        with suppress(IndexError):
+            memory = self._spare.pop()
+        memory = memory if len(memory) == nbytes else bytearray(nbytes)  # views would cling to an ndarray instead
+        entry = np.ndarray(shape, self.dtype, memory)
+        weakref.finalize(entry, self._spare.append, memory)  # not on eviction: a reader may still be copying from it
+        return entry
 
     def _keep(self, key: _Key, pixels: np.ndarray) -> None:
         with self._lock:
