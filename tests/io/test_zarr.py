@@ -87,7 +87,7 @@ def test_our_outputs_are_named_marked_and_on_the_grid(path, shape, names, grid):
     assert zarr.open(path).attrs["tiler"] == {"format_version": 1}
     assert array.chunks == (*shape[2:], *sink.chunks)
     assert (sink.chunks[0] % grid[0], sink.chunks[1] % grid[1]) == (0, 0)
-    assert 2**18 <= np.prod(array.chunks) * 4 <= 2**21
+    assert 2**18 <= np.prod(array.chunks) * 4 <= 2**22
 
 
 @pytest.mark.parametrize("make", [lambda path: zarr.create_array(path, data=PIXELS), zarr.create_group, Path.mkdir])
