@@ -1,24 +1,28 @@
 """A model's several inputs, and their time steps, as the bands of one raster."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tiler.errors import SourceError
-from tiler.geometry import AXES, Box, Size
+from tiler.geometry import AXES, AXIS_NAMES, Box, Size, Span
 from tiler.io import series
+from tiler.io.blocks import entry_size
 from tiler.io.grids import describe_grid, on_one_grid
-from tiler.io.layout import axis_named
+from tiler.io.layout import axis_named, find_layout
 from tiler.io.missing import Feed, UsedBands
-from tiler.io.protocols import FurtherAxis, Plane
+from tiler.io.protocols import FurtherAxis, Plane, Source
 from tiler.io.raster import Raster
+from tiler.io.spool import Spool
 from tiler.io.variables import DECODED_AGAIN
 
 _PIECE_BYTES = 1 << 20
+_LARGEST_SHARED_BLOCK = 1 << 20  # pixels
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Member:
     raster: Raster
     bands: Any  # the caller's choice
     takes_time: bool
+    copies: tuple[Spool, ...] = ()  # of its used bands and of its mask, which are then read instead
 
     @cached_property
     def used(self) -> UsedBands:
@@ -65,6 +70,9 @@ class Member:
 
     def feeds(self, plane: Plane) -> list[Feed]:
         """One for each time step. An input without looped axes serves every plane."""
+        if self.copies:
+            pixels, *mask = (copy.source(find_layout("", copy.shape, copy.dtype, "HWB")) for copy in self.copies)
+            return [Feed(pixels, None, next(iter(mask), None))]
         index = dict(zip(self.looped_axes, plane, strict=False))
         axes = self.raster.further_axes
         planes = [self.raster.plane(tuple(index.get(axis, step) for axis in axes)) for step in range(self.steps)]
@@ -93,6 +101,7 @@ def stacked(members: Sequence[Member], least_dtype: np.dtype[Any]) -> Raster:
     rasters = {member.name: member.raster for member in members}
     placed = next((raster for raster in rasters.values() if _is_placed(raster)), members[0].raster)
     _require_one_grid(rasters, placed)
+    members = [_apart_if_striped(member, rasters.values()) for member in members]
     floats = [np.float32] * any(member.used.has_mask for member in members)
     dtype = np.result_type(least_dtype, *floats, *(raster.dtype for raster in rasters.values()))
     axes = _looped_axes(members)
@@ -110,7 +119,7 @@ def stacked(members: Sequence[Member], least_dtype: np.dtype[Any]) -> Raster:
         notes=(f"The model is given {', and '.join(contents)}.", *notes),
         resident_bytes=sum(raster.resident_bytes for raster in rasters.values()),
         bytes_per_reader=sum(raster.bytes_per_reader for raster in rasters.values()) + 2 * piece_bytes,
-        spools=tuple(spool for raster in rasters.values() for spool in raster.spools),
+        spools=tuple(spool for member in members for spool in (*member.raster.spools, *member.copies)),
         further_axes=axes,
         plane_source=(lambda plane: _StackSource(members, dtype, plane)) if axes else None,
         is_data_array=placed.is_data_array,
@@ -125,11 +134,9 @@ class _StackSource:
         self._members = [(member, member.feeds(plane)) for member in members]
         self.shape = (*members[0].raster.source.shape[:2], sum(member.channels for member in members))
         self.dtype = dtype
-        self.blocks: Size | None = None
-        sources = (source for _, feeds in self._members for source in (feeds[0].source, feeds[0].validity) if source)
-        if blocks := [source.blocks for source in sources if source.blocks]:
-            rows, columns = (max(each[axis] for each in blocks) for axis in AXES)
-            self.blocks = rows, columns
+        self.blocks = _covering_blocks(
+            one for _, feeds in self._members for one in (feeds[0].source, feeds[0].validity)
+        )
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         if not out.size:
@@ -154,6 +161,34 @@ class _StackSource:
                     out[..., first : (first := first + count)].view(item)[...] = pixels.view(item)
 
 
+def _covering_blocks(sources: Iterable[Source | None]) -> Size | None:
+    blocks = [source.blocks for source in sources if source and source.blocks]
+    return (max(rows for rows, _ in blocks), max(columns for _, columns in blocks)) if blocks else None
+
+
+def _apart_if_striped(member: Member, rasters: Iterable[Raster]) -> Member:
+    """Strips beside tiles would make blocks of a whole row of tiles, so the strips are decoded to scratch instead."""
+    raster, shared = member.raster, _covering_blocks(one.source for one in rasters)
+    rows, columns = raster.source.blocks or (0, 0)
+    is_striped = shared and columns >= raster.source.shape[1] and rows < shared[0]
+    if not (shared and is_striped and math.prod(shared) > _LARGEST_SHARED_BLOCK) or raster.further_axes:
+        return member
+    read = [(raster.source, member.used.to_read), (raster.validity, None)]
+    return replace(member, copies=tuple(_copy(f"The input {member.name!r}", *one) for one in read if one[0]))
+
+
+def _copy(name: str, source: Any, bands: Sequence[int] | None) -> Spool:
+    rows, columns, count = source.shape[0], source.shape[1], len(bands) if bands else source.shape[2]
+
+    def decode() -> Iterator[np.ndarray]:
+        for some in Span(0, rows).cut(entry_size(source)[0]):
+            pixels = np.empty((some.size, columns, count), source.dtype)
+            source.read(Box(some, Span(0, columns)), pixels, bands)
+            yield pixels
+
+    return Spool(name, (rows, columns, count), source.dtype, decode, by_rows=True)
+
+
 def _is_placed(raster: Raster) -> bool:
     return bool(raster.georeferencing and (raster.georeferencing.transform or raster.georeferencing.gcps))
 
@@ -167,6 +202,13 @@ def _require_one_grid(rasters: Mapping[str | None, Raster], placed: Raster) -> N
             raise SourceError(
                 f"The inputs lie on different grids. Resample them to one, as with gdalwarp, or check axes=:{grids}"
             )
+    listed = {name: one.georeferencing for name, one in rasters.items() if one.georeferencing and not _is_placed(one)}
+    for axis in AXES:  # unevenly spaced coordinates make no transform
+        found = ((name, where.coordinates.get(where.dimensions[axis])) for name, where in listed.items())
+        values = {name: np.asarray(coordinate.values) for name, coordinate in found if coordinate}
+        if not all(np.array_equal(*pair) for pair in pairwise(values.values())):
+            each = "".join(f"\n  {name!r}: {np.array2string(one, threshold=6)}" for name, one in values.items())
+            raise SourceError(f"The inputs' {AXIS_NAMES[axis]} have different coordinates. Align them first:{each}")
 
 
 def _looped_axes(members: Sequence[Member]) -> tuple[FurtherAxis, ...]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,27 +40,43 @@ class Adapter:
 
 
 def load_adapted(adapter: Adapter, load_one: Callable[[Any, Request], Model]) -> Model:
-    """`load_one` loads a model of one image. The result describes the inputs that it was last given."""
-    request, models = adapter.request, dict[Inputs, Model]()
-    adapter.parameters.require_known("constants=", request.constants)
+    """`load_one` loads a model of one image."""
+    adapter.parameters.require_known("constants=", adapter.request.constants)
+    return _Variants(adapter, load_one, adapter.declared()).first()
 
-    def model_for(inputs: Inputs) -> Model:
-        if inputs not in models:
-            model, layout = adapter.adapted(inputs) if inputs or request.constants else (adapter.model, request.layout)
-            models[inputs] = load_one(model, replace(request, layout=layout))
-            models[inputs].taking, models[inputs].takes_time = taking, request.takes_time
-        return models[inputs]
 
-    def taking(inputs: Inputs) -> Model:
-        model = model_for(adapter.checked(inputs))
-        awaiting.executor, awaiting.geometry, awaiting.notes = model.executor, model.geometry, model.notes
+@dataclass
+class _Variants:
+    """One model, adapted to each set of inputs. It does not hold the first, which holds it, so weights go promptly."""
+
+    adapter: Adapter
+    load_one: Callable[[Any, Request], Model]
+    inputs: Inputs | None  # of the first; without any, it only describes the variant that was last asked for
+    others: dict[Inputs, Model] = field(default_factory=dict)
+
+    def first(self) -> Model:
+        adapter, request = self.adapter, self.adapter.request
+        if self.inputs is None:
+            loaded = Model()
+            loaded.executor, loaded.geometry = request.executor or adapter.likely_executor, None
+        elif self.inputs or request.constants:
+            model, layout = adapter.adapted(self.inputs)
+            loaded = self.load_one(model, replace(request, layout=layout))
+        else:
+            loaded = self.load_one(adapter.model, request)
+        loaded.variants, loaded.takes_time = self.taking, request.takes_time
+        return loaded
+
+    def taking(self, first: Model, given: Inputs) -> Model:
+        inputs = self.adapter.checked(given)
+        if inputs == self.inputs:
+            return first
+        if inputs not in self.others:
+            self.others[inputs] = _Variants(self.adapter, self.load_one, inputs).first()
+        model = self.others[inputs]
+        if self.inputs is None:
+            first.executor, first.geometry, first.notes = model.executor, model.geometry, model.notes
         return model
-
-    awaiting = Model()
-    awaiting.executor, awaiting.geometry = request.executor or adapter.likely_executor, None
-    awaiting.taking, awaiting.takes_time = taking, request.takes_time
-    declared = adapter.declared()
-    return awaiting if declared is None else model_for(declared)
 
 
 class FunctionAdapter(Adapter):

@@ -154,11 +154,15 @@ class Model:
     is_serial = False  # one thread calls it, and each call uses all of the job's
     layouts: Mapping[str, str] = MappingProxyType({})  # of each head as its framework gives it, where known
     takes_time = False  # its layout has a time axis
-    taking: Callable[[Inputs], Model]  # the same model, given those inputs as one stacked image
+    variants: Callable[[Model, Inputs], Model] | None = None
     on_own_framework: Callable[[], Model]  # loads it again, on ONNX Runtime or PyTorch
 
     def prepare(self, job: Job) -> Executor:
         raise NotImplementedError
+
+    def taking(self, inputs: Inputs) -> Model:
+        """The same model, given those inputs as one stacked image."""
+        return self.variants(self, inputs) if self.variants else self
 
     def __repr__(self) -> str:
         return f"<Model on the {self.executor} executor: {self.geometry or 'geometry not yet probed'}>"

@@ -1,6 +1,7 @@
 """A dict of sources, and constants, give what the plain in-memory call gives."""
 
 import functools
+import weakref
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import onnxruntime
 import pytest
 import rasterio
 import torch
+import xarray
 import zarr
 from onnx import TensorProto, helper
 from sklearn.decomposition import PCA
@@ -123,6 +125,15 @@ def test_a_siamese_module_with_constants(executor):
         assert all(one.largest_error <= 1e-5 * one.magnitude for one in comparisons)
 
 
+def test_a_module_that_encodes_both_as_one_batch_runs_natively():
+    class Batched(Siamese):
+        def forward(self, before, after):
+            first, second = self.encode(torch.cat([before, after])).chunk(2)
+            return self.decode(first - 2 * second)
+
+    assert_close(tiler.run(Batched(), PAIR, core=16, executor="native"), of_module("change"))
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_module_is_called_by_its_names():
     class Difference(nn.Module):
@@ -177,6 +188,15 @@ def test_one_band_layouts_and_a_lone_raster_beside_constants():
     assert_same_bytes(tiler.run(lambda k, x: x * k, A, constants={"k": 2}, halo=0), A * 2)
 
 
+def test_a_model_is_adapted_once_and_freed_without_the_collector():
+    loaded = tiler.load(siamese(), head=0)
+    assert tiler.plan(loaded, PAIR).model is loaded
+    awaiting = tiler.load(joined, halo=0)
+    assert tiler.plan(awaiting, PAIR).model is tiler.plan(awaiting, PAIR).model
+    dropped = weakref.ref(tiler.load(siamese(), executor="onnxruntime"))
+    assert dropped() is None
+
+
 def test_a_decorator_may_supply_arguments():
     def times(x, k):
         return x * k
@@ -216,6 +236,26 @@ def test_files_that_differ_in_format_blocks_dtype_and_nodata(tmp_path):
     assert_close(result[...], expected)
     assert result.georeferencing.transform == PLACE["transform"][:6]
     assert not any(one.largest_error > 1e-4 for one in tiler.verify(siamese(), source, **options).comparisons)
+
+
+def test_strips_beside_tiles_are_copied_and_memory_stays_flat(tmp_path):
+    pixels, valid = np.tile(np.uint8(A * 9 + 99), (14, 40, 1)), np.ones((630, 2320), bool)
+    valid[600, 7] = False
+    source = {
+        "before": gdal(tmp_path / "strips.tif", pixels, mask=valid, compress="lzw"),
+        "after": zarr.create_array({}, data=pixels[::-1], chunks=(512, 512, 3)),
+    }
+    plan = tiler.plan(joined, source, bands={"before": [2, 0]}, halo=0)
+    expected = joined(pixels[..., [2, 0]], pixels[::-1])
+    assert plan.scratch_bytes == 3 * valid.size
+    assert_same_bytes(plan.run().output[valid], expected[valid])
+
+    def projected(side):
+        chunks = {"before": (1, side, 3), "after": (512, 512, 3)}
+        lazy = {name: zarr.create_array({}, shape=(side, side, 3), chunks=c, dtype="u1") for name, c in chunks.items()}
+        return tiler.plan(joined, lazy, tmp_path / "out.zarr", halo=4, threads=2).projected_bytes
+
+    assert projected(80_000) <= 1.1 * projected(20_000)
 
 
 def test_a_mask_band_or_alpha_fills_only_its_own_input(tmp_path):
@@ -275,6 +315,13 @@ def test_different_grids_are_listed(tmp_path, pixels, change, shown):
     }
     with pytest.raises(tiler.TilerError, match=f"different grids.*\n  'after': .*{shown}.*\n  'before': 45x58.*33N"):
         tiler.plan(joined, source, halo=0)
+
+
+def test_uneven_coordinates_must_agree():
+    first = xarray.DataArray(A, dims=("y", "x", "band"), coords={"y": np.arange(45) ** 2, "x": np.arange(58) ** 2})
+    assert tiler.run(joined, {"before": first, "after": first}, halo=0).x.equals(first.x)
+    with pytest.raises(tiler.TilerError, match="columns have different coordinates"):
+        tiler.plan(joined, {"before": first, "after": first.assign_coords(x=first.x + 1)}, halo=0)
 
 
 @pytest.mark.parametrize("network", [siamese(), Siamese(), joined], ids=["onnx", "torch", "function"])

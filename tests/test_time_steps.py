@@ -8,7 +8,7 @@ import xarray
 from torch import nn
 
 import tiler
-from tests.graphs import conv, image, model, noise
+from tests.graphs import conv, image, model, noise, op, per_channel
 from tests.oracle import assert_close, assert_same_bytes
 from tiler.models.layouts import TIME_LAYOUTS
 
@@ -62,14 +62,47 @@ def test_a_graph(layout, steps, opset, executor):
     assert_close(result, expected if layout == "NTHWC" else expected.transpose(1, 2, 0))
 
 
-@pytest.mark.parametrize("executor", [None, "torch"])
+@pytest.mark.parametrize("executor", ["native", "torch"])
 def test_a_module_of_a_series_and_a_still_image(executor):
     dem = noise(37, 41)
     with torch.no_grad():
         expected = Temporal()(torch.tensor(SERIES).transpose(0, 1)[None], torch.tensor(dem)[None, None])
     source = {"series": tiler.open(SERIES, axes="TBHW"), "dem": dem}
-    result = tiler.run(Temporal(), source, layout="NCTHW", executor=executor, halo=2, core=16)
+    result = tiler.run(Temporal(), source, layout="NCTHW", executor=executor, core=16)
     assert_close(result, expected[0].permute(1, 2, 0).numpy())
+
+
+@pytest.mark.parametrize("executor", ["native", "onnxruntime"])
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda x: conv(conv(x, 4).Relu() * per_channel(image(4)), 1),
+        lambda x: conv(x.MaxPool(kernel_shape=[2, 2], strides=[2, 2]), 4).Resize(None, [1.0, 1.0, 2.0, 2.0]),
+        lambda x: conv(op("Concat", x, conv(x).Sigmoid() + x, axis=1, channels=6), 2),
+        lambda x: conv(x).Resize(None, None, x.Shape(), mode="linear"),
+        lambda x: conv(op("Concat", *[conv(x)] * 2, axis=0), 2),
+        lambda x: conv(conv(x) - conv(x, seed=1).ReduceMean([0])),
+        lambda x: conv(conv(x) * noise(1, 3, 1, 1)).Split(num_outputs=2, output=(1, 2)),
+    ],
+)
+def test_steps_may_share_layers_along_the_batch_axis(layers, executor):
+    series = image(3)
+    series.attributes["shape"] = [1, 3, 3, "height", "width"]
+    y = layers(series.Squeeze([0]))
+    proto, pixels = model(y.ReduceMax([0]) - 2 * y.Gather([0])), SERIES[:3, :, :36, :40]
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    expected = session.run(None, {proto.graph.input[0].name: pixels[None]})[0][0].transpose(1, 2, 0)
+    assert_close(tiler.run(proto, pixels, axes="TBHW", layout="NTCHW", core=16, executor=executor), expected)
+
+
+def test_each_step_of_a_batch_has_its_own_statistics():
+    series = image(3)
+    series.attributes["shape"] = [1, 4, 3, "height", "width"]
+    x = conv(series.Squeeze([0])).InstanceNormalization(noise(3), noise(3, seed=1))
+    proto = model((x * x.Relu().GlobalAveragePool()).ReduceSum([0]))
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    expected = session.run(None, {proto.graph.input[0].name: SERIES[None]})[0][0].transpose(1, 2, 0)
+    assert_close(tiler.run(proto, SERIES, axes="TBHW", layout="NTCHW", core=16, executor="native"), expected)
 
 
 def test_band_options_apply_to_each_step_and_a_pixel_is_missing_only_in_all():

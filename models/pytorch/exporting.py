@@ -136,7 +136,7 @@ def _name_after_layers(proto: Any) -> None:
 
 def _own_path(path: str) -> str:
     """Without our wrappers."""
-    return path.removeprefix("module.").removeprefix("tiler_adapted.")
+    return path.replace(".tiler_adapted", "", 1).removeprefix("module.")
 
 
 @contextlib.contextmanager
