@@ -44,7 +44,6 @@ class GdalSink(PathSink):
         self._where = where = spec.georeferencing or Georeferencing()
         is_placed = where.transform or where.gcps or where.rpcs
         self._unheld = [] if is_placed else [name for name, values in where.coordinates.items() if values.axes]
-        self._staged = self._own_name(options.scratch or self._target.parent, "scratch")
         self._files: list[TileFile] = []
 
     @abstractmethod
@@ -60,6 +59,26 @@ class GdalSink(PathSink):
     def _store(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None) -> None:
         self._files[0].write(box, pixels, valid)
 
+    @abstractmethod
+    def _tile_files(self, partial: Path) -> list[tuple[Path, bytes, int]]:
+        """Each file that is filled with tiles, with its header and its level of compression."""
+
+    def _create(self, partial: Path) -> None:
+        self._open(partial, resumes=False)
+
+    def _reopen(self, partial: Path) -> None:
+        self._open(partial, resumes=True)
+        for unfinished in set(partial.parent.iterdir()) - {file.path for file in self._files}:
+            unfinished.unlink()
+
+    def _open(self, partial: Path, resumes: bool) -> None:
+        for number, (path, header, level) in enumerate(self._tile_files(partial)):
+            self._files.append(TileFile(path, header, level, self._folder.path / f"tiles-{number}", resumes))
+
+    def _sync(self) -> None:
+        for file in self._files:
+            file.sync()
+
     def _finish(self, partial: Path) -> None:
         for file in self._files:
             file.finish()
@@ -69,11 +88,12 @@ class GdalSink(PathSink):
     def _complete(self, partial: Path) -> None:
         """Convert what was staged, if anything was, and write the sidecars."""
 
-    def _stage(self, spec: OutputSpec) -> bytes:
-        """Returns the header of the staged file."""
-        header = tiff_header(spec, self.chunks, "zstd")
-        self._files.append(TileFile(self._staged, header, level=1))
-        return header
+    @property
+    def _staged(self) -> Path:
+        return self._folder.scratch() / "staged.tif"
+
+    def _staging(self, spec: OutputSpec) -> tuple[Path, bytes, int]:
+        return self._staged, tiff_header(spec, self.chunks, "zstd"), 1
 
     @contextmanager
     def _converting(self, cache_bytes: int) -> Iterator[Any]:
@@ -93,11 +113,8 @@ class GdalSink(PathSink):
             raise OSError(f"GDAL's conversion failed ({error})") from error
 
     def _close(self) -> None:
-        try:
-            while self._files:
-                self._files.pop().close()
-        finally:
-            self._staged.unlink(missing_ok=True)
+        while self._files:
+            self._files.pop().close()
 
     def _stale_sidecars(self, path: Path) -> list[Path]:
         shared = shared_sidecars(path)

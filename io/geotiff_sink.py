@@ -15,7 +15,7 @@ from tiler.io.path_sink import PathOptions
 from tiler.io.protocols import OutputSpec
 from tiler.io.tiff_header import CLASSIC_TIFF_BYTES, holds_crs, padded_bytes, predictor_for, tiff_header
 from tiler.io.tiff_reader import open_tiff
-from tiler.io.tiff_tiles import TileFile, index_bytes
+from tiler.io.tiff_tiles import index_bytes
 
 TILE_UNIT = 16  # TIFF's rule
 LARGEST_TILE = 256  # regions hold whole tiles, so larger ones share the work out less evenly
@@ -49,12 +49,11 @@ class GeoTiffSink(GdalSink):
         if spec.nodata is not None and abs(spec.nodata) > 2**53:
             raise SinkError(f"rasterio would round the nodata value {spec.nodata}. Write a .zarr, or smaller labels.")
 
-    def _create(self, partial: Path) -> None:
-        self._header = tiff_header(self.spec, self.chunks, "deflate")
-        self._files.append(TileFile(partial, self._header, self._level))
+    def _tile_files(self, partial: Path) -> list[tuple[Path, bytes, int]]:
+        return [(partial, tiff_header(self.spec, self.chunks, "deflate"), self._level)]
 
     def _complete(self, partial: Path) -> None:
-        where = None if holds_crs(self._header, self._where) else self._where
+        where = None if holds_crs(self._files[0].header, self._where) else self._where
         write_auxiliary(partial, self.spec, where, describes_bands=False)
 
 
@@ -70,8 +69,8 @@ class CogSink(GeoTiffSink):
         self.resident_bytes += min(most, 16 * padded_bytes(spec, (self._side, self._side)))
         self.scratch_bytes = padded_bytes(spec, self.chunks) * 4 // 3  # with GDAL's temporary overviews
 
-    def _create(self, partial: Path) -> None:
-        self._header = self._stage(self.spec)
+    def _tile_files(self, partial: Path) -> list[tuple[Path, bytes, int]]:
+        return [self._staging(self.spec)]
 
     def _complete(self, partial: Path) -> None:
         spec = self.spec

@@ -1,6 +1,5 @@
 """Writing a `.npy` file."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from tiler.errors import SinkError
-from tiler.files import reserve, write_rows
+from tiler.files import reserve, sync, write_rows
 from tiler.geometry import Box, Span
-from tiler.io.path_sink import PathOptions, PathSink
+from tiler.io.path_sink import DiskUse, PathOptions, PathSink
 from tiler.io.protocols import OutputSpec, Plane
 from tiler.io.sidecars import NPY_VALID, beside
 
@@ -26,12 +24,6 @@ class NpySink(PathSink):
     def __init__(self, path: Path, spec: OutputSpec, options: PathOptions) -> None:
         super().__init__(path, spec, options)
         self._mask_spec = replace(spec, shape=spec.shape[:2], dtype=np.dtype(bool))
-        needed = spec.nbytes + spec.has_mask * self._mask_spec.nbytes
-        if needed > (free := shutil.disk_usage(self._target.parent).free):
-            raise SinkError(
-                f"{path} would take {needed >> 20:,} MiB, but its disk has {free >> 20:,} MiB free. "
-                "Make room, or write a compressed .zarr."
-            )
         self.efficient_columns = max(EFFICIENT_WRITE_BYTES // spec.pixel_bytes, 1)
         if spec.georeferencing:
             self.notes += (f"{path.name} holds no georeferencing. A .tif or .zarr would.",)
@@ -49,12 +41,28 @@ class NpySink(PathSink):
         except OSError as error:
             raise self._failure(error) from error
 
+    @property
+    def disk(self) -> DiskUse:
+        return super().disk._replace(least=self.spec.nbytes + self.spec.has_mask * self._mask_spec.nbytes)
+
     def _create(self, partial: Path) -> None:
-        self._files.append(_NpyFile(partial, self.spec))
-        if self.spec.has_mask:
-            self._files.append(_NpyFile(beside(partial, NPY_VALID), self._mask_spec))
+        self._open(partial, "xb")
         for file in self._files:
             file.allocate()
+
+    def _reopen(self, partial: Path) -> None:
+        self._open(partial, "r+b")
+        for file in self._files:
+            file.require_whole()
+
+    def _open(self, partial: Path, mode: str) -> None:
+        self._files.append(_NpyFile(partial, self.spec, mode))
+        if self.spec.has_mask:
+            self._files.append(_NpyFile(beside(partial, NPY_VALID), self._mask_spec, mode))
+
+    def _sync(self) -> None:
+        for file in self._files:
+            sync(file.path)
 
     def _close(self) -> None:
         while self._files:
@@ -71,18 +79,23 @@ class NpySink(PathSink):
 class _NpyFile:
     """Rows are written at their offsets. Nothing is mapped, so a full disk is an error and never a signal."""
 
-    def __init__(self, path: Path, spec: OutputSpec) -> None:
-        self._spec, self._file = spec, path.open("xb", buffering=0)
+    def __init__(self, path: Path, spec: OutputSpec, mode: str) -> None:
+        self.path, self._spec, self._file = path, spec, path.open(mode, buffering=0)
         self._pixel_bytes, self._row_bytes = spec.pixel_bytes, spec.shape[1] * spec.pixel_bytes
         self.close = self._file.close
+        descr = npy_format.dtype_to_descr(np.dtype(spec.dtype))
+        npy_format.write_array_header_1_0(
+            self._file, {"descr": descr, "fortran_order": False, "shape": spec.full_shape}
+        )
+        self._offset = self._file.tell()
 
     def allocate(self) -> None:
-        file, descr = self._file, npy_format.dtype_to_descr(np.dtype(self._spec.dtype))
-        header = {"descr": descr, "fortran_order": False, "shape": self._spec.full_shape}
-        npy_format.write_array_header_1_0(file, header)
-        self._offset = file.tell()
-        reserve(file, Span(0, self._offset + self._spec.nbytes))
-        file.truncate(self._offset + self._spec.nbytes)
+        reserve(self._file, Span(0, self._offset + self._spec.nbytes))
+        self._file.truncate(self._offset + self._spec.nbytes)
+
+    def require_whole(self) -> None:
+        if self.path.stat().st_size != self._offset + self._spec.nbytes:
+            raise EOFError
 
     def write(self, box: Box, pixels: np.ndarray, plane: Plane) -> None:
         spec, row = self._spec, box.rows.start

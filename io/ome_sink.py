@@ -54,6 +54,10 @@ class OmeZarrSink(ZarrSink):
         self._levels = [self._new_array(str(level), size, kept) for level, size in enumerate(self._sizes)]
         return self._levels[0]
 
+    def _described(self) -> Any:
+        self._levels = [self._group[str(level)] for level in range(len(self._sizes))]
+        return self._levels[0]
+
     def _finish(self, partial: Path) -> None:
         for finer, coarser, size in zip(self._levels, self._levels[1:], self._sizes[1:], strict=False):
             whole = Box.of(size)

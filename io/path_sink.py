@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiler.errors import SinkError
+from tiler.files import sync, sync_tree
 from tiler.io.opening import open_raster
+from tiler.io.partial import PartialFolder
 from tiler.io.protocols import OutputSpec
 from tiler.io.raster import Raster
 
@@ -19,6 +21,13 @@ from tiler.io.raster import Raster
 class PathOptions:
     overwrite: bool = False
     scratch: Path | None = None  # the output's folder by default
+
+
+class DiskUse(NamedTuple):
+    folder: Path
+    least: int
+    most: int  # roughly, if nothing compresses
+    partial: Path | None  # what this holds already is either part of it, or is removed first
 
 
 class PathSink(ABC):
@@ -31,18 +40,28 @@ class PathSink(ABC):
     def __init__(self, path: Path, spec: OutputSpec, options: PathOptions) -> None:
         self.path, self.spec, self._options = path, spec, options
         self._target = path.resolve()  # through a link, as a plain write would go
-        self._folder = self._own_name(self._target.parent, "partial")
-        self._partial = self._folder / self._target.name
+        self._folder = PartialFolder(self._target, options.scratch)
+        self._partial, self.partial_name = self._folder.output / self._target.name, str(self._folder.path)
+        self._is_finished = False
         folder = self._target.parent
         if not folder.is_dir():
             raise SinkError(f"Cannot write {path}: the folder {folder} does not exist. Create it first.")
         if not os.access(folder, os.W_OK | os.X_OK):
             raise SinkError(f"Cannot write {path}: the folder {folder} is not writable. Choose another.")
         self._check_existing()
+        self._folder.require_ours()
 
     @abstractmethod
     def _create(self, partial: Path) -> None:
         """Make the empty output. Whatever else is put in its folder is published with it."""
+
+    @abstractmethod
+    def _reopen(self, partial: Path) -> None:
+        """Take up what `_create` made, and `_finish` may have. OSError if some of it has gone."""
+
+    @abstractmethod
+    def _sync(self) -> None:
+        """Make what has been written so far durable."""
 
     def _finish(self, partial: Path) -> None:  # noqa: B027
         """Complete the output, once every pixel has been written."""
@@ -70,34 +89,85 @@ class PathSink(ABC):
         sidecars = [sidecar for name in names for sidecar in self._stale_sidecars(name)]
         return [self._target] * self._target.exists() + list(dict.fromkeys(sidecars))
 
+    @property
+    def disk(self) -> DiskUse:
+        """A format that does not compress says so."""
+        return DiskUse(self._target.parent, 0, self.spec.nbytes, self._folder.path)
+
+    def claim(self) -> None:
+        with self._explained():
+            self._folder.claim()
+
+    def journal(self) -> bytes | None:
+        with self._explained():
+            return self._folder.journal()
+
     def open(self) -> None:
+        self.claim()
         with self._aborting():
-            self._folder.mkdir()
+            self._close()
+            self._folder.clear()
+            self._folder.output.mkdir()
             self._create(self._partial)
 
-    def commit(self) -> Raster:
+    def reopen(self) -> bool:
+        self.claim()
+        with self._aborting(), suppress(FileNotFoundError, EOFError):
+            self._reopen(self._partial)
+            return True
+        return False
+
+    def record(self, journal: bytes) -> None:
+        with self._explained():
+            if self._folder.journal() is None:
+                sync_tree(self._folder.output)
+                sync(self._target.parent)
+            self._sync()
+            self._folder.record(journal)
+
+    def lasting_scratch(self) -> Path:
+        with self._explained():
+            return self._folder.scratch()
+
+    def finish(self) -> None:
+        if self._is_finished:
+            return
         with self._aborting():
             self._finish(self._partial)
             self._close()
+            sync_tree(self._folder.output)
             self._check_existing()  # again: a run is long
+        self._is_finished = True
+
+    def commit(self) -> Raster:
+        self.finish()
+        with self._aborting():
+            self._check_existing()
             self._publish()
-        self.abort()
+            sync(self._target.parent)
+        self._folder.release(keeps_work=False)
         return open_raster(self.path, **self._open_options())
 
     def abort(self) -> None:
         with suppress(OSError):  # the error that led here matters more
             self._close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.release(keeps_work=True)
 
     @contextmanager
     def _aborting(self) -> Iterator[None]:
         try:
-            yield
-        except BaseException as error:
+            with self._explained():
+                yield
+        except BaseException:
             self.abort()
-            if isinstance(error, OSError):
-                raise self._failure(error) from error
             raise
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise self._failure(error) from error
 
     def _failure(self, error: OSError) -> SinkError:
         folders = "its folder and of scratch" if self.scratch_bytes and self._options.scratch else "its folder"
@@ -115,11 +185,11 @@ class PathSink(ABC):
 
     def _publish(self) -> None:
         """The old output leaves first and the new one comes last, so neither is seen with the other's sidecars."""
-        old, sidecars = self.replaced, [path for path in self._folder.iterdir() if path != self._partial]
+        old, sidecars = self.replaced, [path for path in self._folder.output.iterdir() if path != self._partial]
         if not sidecars and old in ([], [self._target]) and not self._target.is_dir():
             self._partial.replace(self._target)
             return
-        aside = {path: self._own_name(path.parent, "replaced") for path in old}
+        aside = {path: self._set_aside(path) for path in old}
         new = {path: self._target.with_name(path.name) for path in (*sidecars, self._partial)}
         with ExitStack() as undo:
             for source, destination in (aside | new).items():
@@ -138,6 +208,7 @@ class PathSink(ABC):
     def _link(self) -> Path | None:
         return self.path.parent.resolve() / self.path.name if self.path.is_symlink() else None
 
-    def _own_name(self, folder: Path, suffix: str) -> Path:
-        """One that no other run on the same output shares."""
-        return folder / f"{self._target.name}.{os.urandom(4).hex()}.{suffix}"
+    def _set_aside(self, old: Path) -> Path:
+        """In the partial folder, so that a killed run leaves nothing else. A link's sidecar may be on another disk."""
+        folder = self._folder.path if old.parent == self._target.parent else old.parent
+        return folder / f"{os.urandom(4).hex()}.replaced"

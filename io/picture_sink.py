@@ -16,7 +16,7 @@ from tiler.io.path_sink import PathOptions
 from tiler.io.protocols import OutputSpec
 from tiler.io.sidecars import MASK, beside
 from tiler.io.tiff_header import padded_bytes, tiff_header
-from tiler.io.tiff_tiles import TileFile, index_bytes
+from tiler.io.tiff_tiles import index_bytes
 
 TILE = (32, 512)  # low, since the conversion goes row by row and holds a row of tiles
 PNG_END = b"IEND\xaeB`\x82"
@@ -60,8 +60,8 @@ class PictureSink(GdalSink):
     def _as_staged(self, spec: OutputSpec) -> OutputSpec:
         return spec
 
-    def _create(self, partial: Path) -> None:
-        self._stage(self._staged_spec)
+    def _tile_files(self, partial: Path) -> list[tuple[Path, bytes, int]]:
+        return [self._staging(self._staged_spec)]
 
     def _complete(self, partial: Path) -> None:
         with self._converting(self._cache_bytes) as staged:
@@ -116,12 +116,13 @@ class JpegSink(PictureSink):
     def _as_staged(self, spec: OutputSpec) -> OutputSpec:
         return replace(spec, nodata=None)
 
-    def _create(self, partial: Path) -> None:
-        super()._create(partial)
+    def _tile_files(self, partial: Path) -> list[tuple[Path, bytes, int]]:
+        files = super()._tile_files(partial)
         if self.spec.has_mask:
             shared_by_bands = {f"INTERNAL_MASK_FLAGS_{band + 1}": "2" for band in range(self.spec.channels)}
             header = tiff_header(OutputSpec(self.spec.shape[:2], np.dtype(np.uint8)), TILE, "deflate", shared_by_bands)
-            self._files.append(TileFile(beside(partial, MASK), header, level=6))
+            files.append((beside(partial, MASK), header, 6))
+        return files
 
     def _store(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None) -> None:
         self._files[0].write(box, pixels)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -138,4 +139,30 @@ class Sink(Protocol):
         """Publish the finished output, and return what `tiler.run` returns."""
 
     def abort(self) -> None:
-        """Remove what was written under a name of ours."""
+        """Remove what was written under a name of ours, unless a journal vouches for some of it."""
+
+
+@runtime_checkable
+class ResumableSink(Sink, Protocol):
+    """An output that keeps a journal beside its unfinished work."""
+
+    @property
+    def partial_name(self) -> str:
+        """Where that work is, for messages."""
+
+    def claim(self) -> None:
+        """Refuses if another run is writing it. It is held until `commit` or `abort`."""
+
+    def journal(self) -> bytes | None: ...
+
+    def reopen(self) -> bool:
+        """In place of `open`, which starts over. False if the earlier work is no longer all there."""
+
+    def record(self, journal: bytes) -> None:
+        """Makes all that has been written durable, and then replaces the journal. Threads may be writing."""
+
+    def lasting_scratch(self) -> Path:
+        """A folder that is kept for as long as the unfinished work."""
+
+    def finish(self) -> None:
+        """Completes the output, and leaves only its publishing to `commit`."""

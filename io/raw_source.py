@@ -22,6 +22,7 @@ from tiler.io.protocols import Source
 
 SCRATCH_BYTES = 1 << 20
 PLANAR_SCRATCH_BYTES = 2 << 20  # larger, because each band of it costs a call
+MANY_BANDS = 16  # each costs a call for every row of a narrow box
 CALL_BYTES = 4096  # copying this much costs about what a system call does
 
 
@@ -137,6 +138,7 @@ class PlanarSource:
         self.shape, self.dtype = layout.shape, layout.dtype
         self._file, self._stored_dtype, self._start = array.file, array.dtype, start
         self._row_stride, self._band_stride = row_stride, band_stride
+        self.efficient_columns = CALL_BYTES // array.dtype.itemsize if self.shape[2] >= MANY_BANDS else 1
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         if not out.size:

@@ -5,6 +5,8 @@ import json
 import struct
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from tiler.errors import SinkError
 from tiler.extras import import_extra
+from tiler.files import sync, sync_tree
 from tiler.geometry import AXES, Box, Span, round_up
 from tiler.io.array_sink import ArraySink, assign, index_of
 from tiler.io.chunking import chunk_side, constant_pixel
@@ -55,6 +58,7 @@ class ZarrSink(PathSink):
         self._group: Any = None
         self._array: Any = None
         self._valid: Any = None
+        self._unsynced: list[tuple[Box, Plane]] | None = None  # listed only once a journal is kept
 
     def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None, plane: Plane = ()) -> None:
         name, pixels = f"{box} of {self.path}", pixels.astype(self.spec.dtype, copy=False)
@@ -63,6 +67,8 @@ class ZarrSink(PathSink):
             assign(self._array, self._per_axis(index_of(box, plane), slice(None)), stored, name)
         if self._valid is not None and (valid is None or valid.any()):
             assign(self._valid, index_of(box, plane), np.ones(box.shape, bool) if valid is None else valid, name)
+        if self._unsynced is not None:
+            self._unsynced.append((box, plane))
 
     def _create(self, partial: Path) -> None:
         import zarr
@@ -78,6 +84,42 @@ class ZarrSink(PathSink):
                 dimension_names=self._labelling.plane_dimensions,
                 attributes=VALID_ATTRIBUTES,
             )
+
+    def _reopen(self, partial: Path) -> None:
+        import zarr
+
+        for unfinished in list(partial.rglob("*.partial")):  # zarr writes each object under such a name first
+            unfinished.unlink()
+        self._group = zarr.open_group(partial, mode="r+", zarr_format=3, use_consolidated=False)
+        try:
+            self._array = self._described()
+            self._valid = self._group[VALID] if self.spec.has_mask else None
+        except KeyError as error:
+            raise FileNotFoundError from error
+
+    def _described(self) -> Any:
+        """The array that `_describe` returned."""
+        return self._group[ARRAY_NAME]
+
+    def _sync(self) -> None:
+        if self._unsynced is None:
+            self._unsynced = []
+            sync_tree(self._partial)
+            return
+        paths = set()
+        for box, plane in (self._unsynced.pop() for _ in range(len(self._unsynced))):
+            places = product(*(range(box[a].start // self.chunks[a], -(-box[a].stop // self.chunks[a])) for a in AXES))
+            for place in places:
+                paths |= self._chunk_and_folders(self._array, self._per_axis((*plane, *place), 0))
+                paths |= self._chunk_and_folders(self._valid, (*plane, *place)) if self._valid is not None else set()
+        for path in sorted(paths, reverse=True):
+            with suppress(FileNotFoundError):  # a chunk of fill values is not stored
+                sync(self._partial / path)
+
+    @staticmethod
+    def _chunk_and_folders(array: Any, place: tuple[int, ...]) -> set[Path]:
+        chunk = Path(array.path, array.metadata.encode_chunk_key(place))
+        return {chunk, *chunk.parents}
 
     def _describe(self) -> Any:
         """Write the metadata, and return the array for the pixels."""

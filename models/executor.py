@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -140,6 +140,26 @@ class Executor(Protocol):
         """Where the geometry is only declared, tests it on the image and returns the largest error."""
 
     def session(self, scratch: Path | None) -> AbstractContextManager[Session]: ...
+
+
+@runtime_checkable
+class StagedSession(Session, Protocol):
+    """One whose passes leave results for the later ones."""
+
+    def state(self) -> dict[str, Any]:
+        """After a pass, in values that JSON holds."""
+
+    def restore(self, state: Mapping[str, Any]) -> bool:
+        """Whether that state and the scratch files still hold."""
+
+    def stop(self) -> None:
+        """Makes its workers raise soon, since in a later pass they may never call `read` or `write`."""
+
+
+@runtime_checkable
+class StagedExecutor(Protocol):
+    def lasting_session(self, folder: Path) -> AbstractContextManager[StagedSession]:
+        """Its scratch files stay in that folder."""
 
 
 class Model:

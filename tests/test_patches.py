@@ -31,7 +31,7 @@ def by_torch(module, pixels, patch, step=1, arrange=lambda batch: batch):
 def test_dense_equals_patch_by_patch(example, step, size):
     proto, layout, patch, bands = example
     pixels, loaded = noise(*size, bands), tiler.load(proto, patch=patch, step=step, layout=layout)
-    assert loaded.executor == "native" or (step != 1 and "share too little" in loaded.notes[0])
+    assert not loaded.notes or (step != 1 and "share too little" in loaded.notes[0])
     eager = tiler.eager(loaded, pixels)
     assert_close(eager, patch_by_patch(proto, pixels, patch, step, layout))
     if loaded.executor == "native":
@@ -102,8 +102,20 @@ def test_what_cannot_be_dense_runs_in_batches_and_the_plan_says_why(net, step, r
     report = plan.run()
     assert_close(report.output, patch_by_patch(net.proto, pixels, 7, step))
     assert (report.stats.read_pixels, report.stats.tiles) == (plan.stats.read_pixels, plan.stats.tiles)
-    with pytest.raises(tiler.TilerError, match=reason):
-        tiler.load(net.proto, patch=7, step=step, executor="native")
+    if reason in ("pads each patch", "share too little"):
+        assert_close(tiler.run(net.proto, pixels, patch=7, step=step, executor="native"), report.output)
+    else:
+        with pytest.raises(tiler.TilerError, match=reason):
+            tiler.load(net.proto, patch=7, step=step, executor="native")
+
+
+def test_large_padded_patches_run_natively_one_at_a_time():
+    stem = Net.of(3, 64, 64).conv(48, [3, 3], [2, 2], pads=[1, 1]).then("Relu")
+    block = stem.then("Add", stem.conv(48, [3, 3], pads=[1, 1]).value).pool("Max", [3, 3], [2, 2], [1, 1])
+    net, pixels = block.then("GlobalAveragePool", shape=[48]).dense(3), noise(150, 200, 3)
+    plan = tiler.plan(net.proto, pixels, patch=64, step=48, threads=3, core=48)
+    assert plan.model.executor == "native"
+    assert_close(plan.run().output, patch_by_patch(net.proto, pixels, 64, 48))
 
 
 def test_a_graph_with_a_fixed_batch():

@@ -14,19 +14,19 @@ class WriteBehind:
 
     def __init__(self, sink: Sink, pool: ThreadPoolExecutor) -> None:
         self._sink, self._pool = sink, pool
-        self._pending: Future[None] | None = None
+        self.pending: Future[None] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sink, name)
 
     def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None, plane: Plane = ()) -> None:
         self.wait()
-        self._pending = self._pool.submit(
+        self.pending = self._pool.submit(
             self._sink.write, box, _copy(pixels), None if valid is None else _copy(valid), plane
         )
 
     def wait(self) -> None:
-        pending, self._pending = self._pending, None
+        pending, self.pending = self.pending, None
         if pending:
             pending.result()
 

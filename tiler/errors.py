@@ -41,5 +41,9 @@ class SinkError(TilerError):
     """The output cannot be created or written."""
 
 
+class ResumeError(SinkError):
+    """The output has unfinished work that this run cannot take up."""
+
+
 class BudgetError(TilerError):
     """The run does not fit in the memory or disk that it may use."""

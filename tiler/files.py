@@ -4,7 +4,9 @@ import errno
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import repeat
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +17,7 @@ MAX_BUFFERS = 1024  # IOV_MAX on Linux, macOS and the BSDs
 
 Transfer = Callable[[int, Any, int], int]  # the signature of os.preadv and os.pwritev
 
+_UNSUPPORTED = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)  # by this file system
 _seek_lock = threading.Lock()
 
 
@@ -38,8 +41,27 @@ def reserve(file: IO[bytes], extent: Span) -> None:
         try:
             os.posix_fallocate(file.fileno(), extent.start, extent.size)
         except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS):
+            if error.errno not in _UNSUPPORTED:
                 raise
+
+
+def sync(path: Path) -> None:
+    """Returns once the file's bytes, or the folder's entries, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    for parent, _, names in os.walk(folder, topdown=False):
+        for name in (*names, "."):
+            with suppress(FileNotFoundError):  # another thread's temporary file
+                sync(Path(parent, name))
 
 
 def _transfer_rows(transfer: Transfer, fd: int, rows: np.ndarray, start: int, step: int) -> None:

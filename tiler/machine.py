@@ -29,3 +29,11 @@ def available_bytes() -> int:
         except (OSError, ValueError, KeyError):  # no such cgroup, or its limit is "max"
             continue
     return available
+
+
+def boot_identity() -> str:
+    """Differs between machines, and after a restart."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        return f"{os.uname().nodename} {psutil.boot_time()}"

@@ -46,6 +46,7 @@ class Options(LoadOptions, OpenOptions, total=False):
     window: Any
     overlap: Any
     overwrite: bool
+    resume: bool | str
     scratch: str | os.PathLike[str] | None
     cog: bool
     progress: bool | None
@@ -62,6 +63,7 @@ class Settings:
     threads: int
     memory: int | None
     overwrite: bool
+    resume: bool | str  # text names the run
     scratch: Path | None
     cog: bool
     progress: bool | None
@@ -81,11 +83,18 @@ class Settings:
             threads=usable_cpus() if threads is None else arguments.whole_number("threads", threads, 1),
             memory=None if memory is None else arguments.byte_count("memory", memory),
             overwrite=arguments.flag("overwrite", options.get("overwrite", False)),
+            resume=_resume(options.get("resume", True)),
             scratch=None if scratch is None else Path(scratch),
             cog=arguments.flag("cog", options.get("cog", False)),
             progress=None if progress is None else arguments.flag("progress", progress),
             check=arguments.flag("check", options.get("check", True)),
         )
+
+
+def _resume(value: Any) -> bool | str:
+    if not isinstance(value, bool | str) or value == "":
+        raise OptionError(f"resume={value!r} cannot be used. Pass True, False, or text that names this run.")
+    return value
 
 
 def _blend(options: Options) -> Blend | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tiler.errors import OptionError, SinkError
 from tiler.geometry import AXES, Size
-from tiler.io.protocols import Sink
+from tiler.io.protocols import ResumableSink, Sink
 from tiler.io.raster import Raster
 from tiler.io.sinks import is_geotiff, make_sink
 from tiler.options import Settings
@@ -51,12 +51,13 @@ class Outputs:
         return rows, columns
 
     @contextmanager
-    def opened(self) -> Iterator[list[Output]]:
-        """New sinks for each run, since the disk may have changed since the plan was made."""
+    def claimed(self) -> Iterator[list[Output]]:
+        """New sinks for each run, since the disk may have changed since the plan was made. They are not yet open."""
         outputs = self._checked()
         try:
-            for output in outputs:
-                output.sink.open()
+            for _, sink in outputs:
+                if isinstance(sink, ResumableSink):
+                    sink.claim()
             yield outputs
         except BaseException:
             for output in outputs:
@@ -64,6 +65,9 @@ class Outputs:
             raise
 
     def commit(self, outputs: list[Output]) -> Any:
+        for _, sink in outputs:  # all first, so that none is published unless all can be
+            if isinstance(sink, ResumableSink):
+                sink.finish()
         results = {product.spec.name: sink.commit() for product, sink in outputs}
         return results if self._is_dict else results.popitem()[1]
 

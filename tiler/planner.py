@@ -14,7 +14,7 @@ from tiler.machine import available_bytes
 from tiler.models.executor import Executor, Pass
 from tiler.options import Settings
 from tiler.outputs import Outputs
-from tiler.tiling import Scope, Tiling, checked_core, even_core, second_core
+from tiler.tiling import Grid, Scope, Tiling, checked_core, even_core, second_core
 
 _THREAD_BYTES = 4 << 20  # its stack, its programs, and a reader's scratch
 _MAX_REGION_FOR_BLOCKS = 2048
@@ -48,9 +48,16 @@ class Inputs(NamedTuple):
 
 class Planner:
     def __init__(
-        self, executor: Executor, inputs: Inputs, outputs: Outputs, scopes: tuple[Scope, Scope], settings: Settings
+        self,
+        executor: Executor,
+        inputs: Inputs,
+        outputs: Outputs,
+        scopes: tuple[Scope, Scope],
+        settings: Settings,
+        resumed: Grid | None,
     ) -> None:
-        """`scopes` are those of the last pass."""
+        """`scopes` are those of the last pass, which keeps the regions of `resumed`."""
+        self._resumed = resumed
         self._executor, self._inputs, self._outputs, self._scopes, self._settings = (
             executor,
             inputs,
@@ -101,7 +108,13 @@ class Planner:
         scopes = self._scopes if is_last else (Scope.whole(sweep.extent[0]), Scope.whole(sweep.extent[1]))
         inputs = self._inputs._replace(blocks=blocks, has_gaps=self._inputs.has_gaps and is_last)
         costing = _Costing(
-            sweep, scopes, inputs, self._outputs if is_last else None, self._held_bytes, self._settings.core
+            sweep,
+            scopes,
+            inputs,
+            self._outputs if is_last else None,
+            self._held_bytes,
+            self._settings.core,
+            self._resumed if is_last else None,
         )
         threads = self._settings.threads
         while True:
@@ -122,7 +135,9 @@ class _Costing:
         outputs: Outputs | None,
         held_bytes: int,
         core: Size | None,
+        resumed: Grid | None,
     ) -> None:
+        self._resumed = resumed
         self._sweep, self._scopes, self._inputs, self._held_bytes = sweep, scopes, inputs, held_bytes
         self._size = scopes[0].size, scopes[1].size
         self._outputs = outputs.planned if outputs else []
@@ -141,6 +156,8 @@ class _Costing:
     def narrowed(self, threads: int, budget: int) -> PassPlan:
         if self._core:
             return self._costed(self._core, threads)
+        if self._resumed and (same := self._costed(self._resumed.core, threads)).projected_bytes <= budget:
+            return same
         grid = self._grid_with_blocks()
 
         def within(limit: Size) -> PassPlan:
@@ -162,13 +179,20 @@ class _Costing:
     def _largest_core(self, grid: Size) -> Size:
         """Regions are short where something is held for the whole of one: decoded blocks, or what is kept."""
         rows, columns = self._sweep.preferred_core
+        halo = max([self._halo[0], *(output.product.head.geometry.rows.halo for output in self._outputs)])
+        wide = min(getattr(self._inputs.raster.source, "efficient_columns", 1), self._size[1])
+        if wide > columns:
+            rows, columns = min(max(rows * columns // wide, _HALOS_PER_SHORT_CORE * halo, 1), rows), wide
         if self._blocks or self._inputs.has_gaps:
-            halo = max([self._halo[0], *(output.product.head.geometry.rows.halo for output in self._outputs)])
             rows = min(rows, round_up(max(_SHORT_CORE_ROWS, _HALOS_PER_SHORT_CORE * halo), grid[0]))
         return min(rows, self._size[0]), min(columns, self._size[1])
 
     def _costed(self, core: Size, threads: int) -> PassPlan:
         tiling, gathers = self._tiling(core, threads)
+        if self._resumed and tiling.grid != self._resumed:
+            _, region, swath = self._resumed
+            core = min(core[0], region[0]), min(core[1], region[1])
+            tiling, gathers = Tiling(self._scopes, core, region, swath), False
         threads = min(threads, tiling.region_count)
         caches = [
             blocks.cache_bytes(tiling, self._halo, threads) if blocks else 0

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(shown: bool | None, pixels: int) -> Iterator[Callable[[int], None]]:
+def progress_bar(shown: bool | None, pixels: int, done: int) -> Iterator[Callable[[int], None]]:
     """Gives a function that any thread may call with the pixels that it finished."""
     if shown is None:
         shown = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
@@ -17,7 +17,7 @@ def progress_bar(shown: bool | None, pixels: int) -> Iterator[Callable[[int], No
     from tqdm.auto import tqdm
 
     lock = threading.Lock()
-    with tqdm(total=pixels, desc="tiler", unit="px", unit_scale=True) as bar:
+    with tqdm(total=pixels, initial=done, desc="tiler", unit="px", unit_scale=True) as bar:
 
         def advance(finished: int) -> None:
             with lock:

@@ -4,9 +4,10 @@ import itertools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -19,7 +20,7 @@ from tiler.geometry import Box, Span
 from tiler.io.blocks import BlockCache
 from tiler.io.missing import Feed
 from tiler.io.protocols import Plane
-from tiler.models.executor import Worker
+from tiler.models.executor import Session, StagedSession, Worker
 from tiler.outputs import Output
 from tiler.planner import PassPlan
 from tiler.preprocessing import Preprocessing
@@ -28,6 +29,7 @@ from tiler.stats import Tally
 from tiler.tiling import Region
 
 Stores = dict[str, list[tuple[Any, Any]]]  # for each head, its products and their sinks
+Finished = Callable[[Region, Sequence[Future[None]]], None]  # with those of its writes that may be under way
 
 
 class _Stopped(Exception):
@@ -46,19 +48,28 @@ class Ends:
 
 
 class PassRunner:
-    def __init__(self, plan: PassPlan, ends: Ends, advance: Callable[[int], None]) -> None:
-        self._plan, self._ends, self._advance = plan, ends, advance
+    def __init__(
+        self,
+        plan: PassPlan,
+        ends: Ends,
+        regions: Iterable[Region],
+        advance: Callable[[int], None],
+        finished: Finished | None,
+    ) -> None:
+        self._plan, self._ends, self._advance, self._finished = plan, ends, advance, finished
         has_gaps = ends.outputs and (ends.mask or ends.preprocessing.has_gaps)
         self._coverage = Coverage(ends.preprocessing, ends.feed, ends.mask) if has_gaps else None
-        self._regions, upcoming = itertools.tee(plan.tiling.regions())
+        self._regions, upcoming = itertools.tee(regions)
         self._upcoming = itertools.islice(upcoming, plan.threads, None)
         self._reading_ahead: Future[None] | None = None
         self._background = ThreadPoolExecutor(plan.threads + 1, "tiler-io")  # starts a thread only when given work
         self._lock = threading.Lock()
         self._errors: list[BaseException] = []
 
-    def run(self, new_worker: Callable[[], Worker]) -> Tally:
+    def run(self, session: Session, index: int) -> Tally:
         """The calling thread works too, so that one thread means no other, and Ctrl-C is seen between rows."""
+        self._stop = session.stop if isinstance(session, StagedSession) else lambda: None
+        new_worker = partial(session.worker, index)
         tallies = [Tally() for _ in range(self._plan.threads)]
         others = [threading.Thread(target=self._work, args=(new_worker, tally), name="tiler") for tally in tallies[1:]]
         with self._background:
@@ -69,12 +80,18 @@ class PassRunner:
                 for thread in others:
                     thread.join()
             except BaseException as error:
-                self._errors.append(error)
+                self._fail(error)
                 for thread in filter(threading.Thread.is_alive, others):
                     thread.join()
         if self._errors:
             raise self._errors[0]
-        return Tally.sum(tallies)
+        total, source = Tally.sum(tallies), self._ends.feed.source
+        total.decoded_pixels = source.decoded_pixels if isinstance(source, BlockCache) else total.read_pixels
+        return total
+
+    def _fail(self, error: BaseException) -> None:
+        self._errors.append(error)
+        self._stop()
 
     def _work(self, new_worker: Callable[[], Worker], tally: Tally) -> None:
         start = perf_counter()
@@ -83,15 +100,17 @@ class PassRunner:
             stores[product.head.name].append(
                 (product, sink if sink.chunks == (1, 1) else WriteBehind(sink, self._background))
             )
+        behind = [sink for _, sink in itertools.chain(*stores.values()) if isinstance(sink, WriteBehind)]
         try:
             worker = new_worker()
             while region := self._next_region():
                 self._fill(region, worker, stores, tally)
-            for _, sink in itertools.chain(*stores.values()):
-                if isinstance(sink, WriteBehind):
-                    sink.wait()
+                if self._finished:
+                    self._finished(region, [sink.pending for sink in behind if sink.pending])
+            for sink in behind:
+                sink.wait()
         except BaseException as error:
-            self._errors.append(error)
+            self._fail(error)
         tally.seconds["compute"] = perf_counter() - start - tally.seconds["read"] - tally.seconds["write"]
 
     def _next_region(self) -> Region | None:

@@ -38,6 +38,7 @@ class Report:
     stats: Stats
     seam_error: float | None = None  # the largest that the seam check found, if it ran
     input_range: tuple[float, float] | None = None  # of a sample of what the model was given, NaN aside
+    resumed_regions: int = 0  # that an earlier run had finished
 
     def __repr__(self) -> str:
         stats, outputs = self.stats, self.output if isinstance(self.output, dict) else {"": self.output}
@@ -46,6 +47,7 @@ class Report:
             *(("output", shape.strip()) for shape in shapes),
             ("model input", "from {:.6g} to {:.6g}".format(*self.input_range) if self.input_range else "no numbers"),
             ("windows", f"{stats.tiles:,}"),
+            *([("resumed", f"after {self.resumed_regions:,} regions")] if self.resumed_regions else []),
             ("amplification", stats.amplifications),
             *([] if self.seam_error is None else [("seam error", f"{self.seam_error:.3g}")]),
             ("seconds", ", ".join(f"{stage} {seconds:.3f}" for stage, seconds in stats.seconds.items())),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,9 +31,18 @@ class Scope(NamedTuple):
         return cls(extent, Span(0, extent))
 
 
+class Grid(NamedTuple):
+    """What a resumed run must keep of a tiling, so that region numbers mean the same."""
+
+    core: Size
+    region: Size
+    swath: int | None
+
+
 class Region(NamedTuple):
     """What one thread holds: whole chunks of every sink."""
 
+    number: int  # in the order in which they are taken
     box: Box  # within the scope
     cores: list[Box]  # in the image
 
@@ -64,6 +73,10 @@ class Tiling:
         return self.scopes[0].size, self.scopes[1].size
 
     @property
+    def grid(self) -> Grid:
+        return Grid(self.core, self.region, self.swath)
+
+    @property
     def region_shape(self) -> Size:
         return min(self.region[0], self.size[0]), min(self.region[1], self.size[1])
 
@@ -88,12 +101,16 @@ class Tiling:
     def core_spans(self, axis: int) -> list[Span]:
         return [core for region in self.region_spans(axis) for core in self.cores_in(axis, region)]
 
-    def regions(self) -> Iterator[Region]:
+    def boxes(self) -> Iterator[Box]:
         down = self.region_spans(0)
-        for swath in self.swaths():
-            for rows, columns in itertools.product(down, swath):
-                cores = itertools.product(self.cores_in(0, rows), self.cores_in(1, columns))
-                yield Region(Box(rows, columns), list(itertools.starmap(Box, cores)))
+        return (Box(rows, columns) for swath in self.swaths() for rows in down for columns in swath)
+
+    def region_at(self, number: int, box: Box) -> Region:
+        cores = itertools.product(self.cores_in(0, box.rows), self.cores_in(1, box.columns))
+        return Region(number, box, list(itertools.starmap(Box, cores)))
+
+    def regions(self, done: Container[int] = ()) -> Iterator[Region]:
+        return (self.region_at(number, box) for number, box in enumerate(self.boxes()) if number not in done)
 
 
 def checked_core(sweep: Pass, core: Size, image: Size) -> Size:

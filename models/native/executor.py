@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import base64
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from operator import gt
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tiler.geometry import AXES, Box, Size
+from tiler.machine import boot_identity
+from tiler.models import cache
 from tiler.models.executor import Job, Model, Read, Style, Wanted, Write, work_of
 from tiler.models.graph_model import specialise
 from tiler.models.native.footprints import Footprint
@@ -70,12 +75,18 @@ class NativeExecutor:
         with ExitStack() as closing:
             yield NativeSession(self, Scratch(self.scratch_plan, scratch, closing))
 
+    @contextmanager
+    def lasting_session(self, folder: Path) -> Iterator[NativeSession]:
+        with ExitStack() as closing:
+            yield NativeSession(self, Scratch(self.scratch_plan, folder, closing, lasts=True))
+
 
 class NativeSession:
     def __init__(self, executor: NativeExecutor, scratch: Scratch) -> None:
         self.executor, self.scratch = executor, scratch
         nodes = executor.graph.nodes.items()
         self.vectors = {name: node.operation.values for name, node in nodes if isinstance(node.operation, Constant)}
+        self.is_stopped = False
         self._totals = ImageTotals()  # of the current pass
         self._lock = threading.Lock()
         self._busy: list[Arena] = []
@@ -96,6 +107,28 @@ class NativeSession:
         for name in self.executor.passes[index].stage.statistics:
             rows, columns = graph.sizes[graph.nodes[name].inputs[0]]
             self.vectors[name] = combine(graph.nodes[name], totals, rows * columns)
+
+    def state(self) -> dict[str, Any]:
+        nodes = self.executor.graph.nodes
+        found = {name: values for name, values in self.vectors.items() if isinstance(nodes[name].operation, Statistic)}
+        statistics = {name: base64.b64encode(values.astype("<f8")).decode() for name, values in found.items()}
+        return {"holds_for": self._circumstances, "scratch_sizes": self.scratch.sizes, "statistics": statistics}
+
+    def restore(self, state: Mapping[str, Any]) -> bool:
+        if state.get("holds_for") != self._circumstances or any(map(gt, state["scratch_sizes"], self.scratch.sizes)):
+            return False
+        self.vectors |= {
+            name: np.frombuffer(base64.b64decode(text), "<f8") for name, text in state["statistics"].items()
+        }
+        return True
+
+    def stop(self) -> None:
+        self.is_stopped = True
+
+    @property
+    def _circumstances(self) -> str:
+        """Scratch files are too large to sync, so they hold only as long as this system's page cache does."""
+        return cache.key(boot_identity(), cache.source_digest("**/*.py"))
 
 
 class StreamWorker:
@@ -120,6 +153,8 @@ class StreamWorker:
             return box.shifted(down * tall.denominator // tall.numerator, across * wide.denominator // wide.numerator)
 
         def read_tensor(tensor: str, box: Box, pixels: np.ndarray) -> None:
+            if session.is_stopped:
+                raise InterruptedError
             if tensor == graph.image.name:
                 read(moved(tensor, box), pixels)
             elif tensor in session.vectors:

@@ -1,11 +1,12 @@
-"""Tensors that wait on disk between passes. The files have no name, so not even a killed run leaves them behind."""
+"""Tensors that wait on disk between passes. Unless the files are to last, they have no name, so none is left behind."""
 
 import itertools
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -43,11 +44,21 @@ class ScratchPlan:
 
 
 class Scratch:
-    def __init__(self, plan: ScratchPlan, folder: Path | None, closing: ExitStack) -> None:
+    def __init__(self, plan: ScratchPlan, folder: Path | None, closing: ExitStack, lasts: bool = False) -> None:
         self._plan, self._folder = plan, folder
-        new_file = partial(tempfile.TemporaryFile, "w+b", buffering=0, dir=folder)
+
+        def opened(index: int) -> IO[bytes]:
+            if not (lasts and folder):
+                return tempfile.TemporaryFile("w+b", buffering=0, dir=folder)
+            (folder / f"tensors-{index}").touch()
+            return (folder / f"tensors-{index}").open("r+b", buffering=0)
+
         with self._explained():
-            self._files = [closing.enter_context(new_file()) for _ in plan.file_bytes]
+            self._files = [closing.enter_context(opened(index)) for index in range(len(plan.file_bytes))]
+
+    @property
+    def sizes(self) -> list[int]:
+        return [os.fstat(file.fileno()).st_size for file in self._files]
 
     def read(self, name: str, box: Box, pixels: np.ndarray) -> None:
         node = self._plan.graph.nodes[name]

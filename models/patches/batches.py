@@ -22,10 +22,12 @@ class BatchExecutor(WindowExecutor):
     grid: PatchGrid
     patches_per_batch: int
     layout: str
+    description: str = ""
+    thread_bytes: int = 0  # that the model holds for a batch
 
     @property
     def style(self) -> Style:
-        return Style(f"{self.grid}, in batches of {self.patches_per_batch:,} laid out as {self.layout}")
+        return Style(f"{self.grid}, {self.description}")
 
     @property
     def preferred_core(self) -> Size:
@@ -48,7 +50,7 @@ class BatchExecutor(WindowExecutor):
     def worker_bytes(self, core: Box) -> int:
         patches = Box(*map(self._patches, AXES, core))
         pixel_bytes = self.bands * self.input_dtype.itemsize
-        batch = self.patches_per_batch * math.prod(self.grid.patch) * (3 * pixel_bytes + self.activation_bytes)
+        batch = self.patches_per_batch * math.prod(self.grid.patch) * 3 * pixel_bytes + self.thread_bytes
         results = sum(math.prod(head.shape[2:]) * head.dtype.itemsize for head in self.heads) + 16  # with its index
         return 2 * Box(*map(self.grid.covered, AXES, patches)).area * pixel_bytes + batch + patches.area * results
 

@@ -1,30 +1,39 @@
-"""A patch classifier: dense on the native executor where that is exact, and else in batches on its framework."""
+"""A patch classifier: dense where that is exact, and else patch by patch, natively or in batches on its framework."""
 
 from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from tiler.errors import ModelError, OptionError, TilerError, UnsupportedError
-from tiler.geometry import AXES, describe_pair
-from tiler.models.backend import Calling
-from tiler.models.executor import Executor, Job, Model, Style
+from tiler.geometry import AXES, Box, describe_pair
+from tiler.models.backend import Backend, Calling
+from tiler.models.executor import Executor, Head, Job, Model, Style
 from tiler.models.graph import Graph
 from tiler.models.native.executor import NativeModel
 from tiler.models.native.loading import load_native
-from tiler.models.onnx_file import OnnxFile
 from tiler.models.opaque import head_like
 from tiler.models.patches.batches import BatchExecutor
+from tiler.models.patches.densify import densify
 from tiler.models.patches.frameworks import Framework
 from tiler.models.patches.grid import PatchGrid
+from tiler.models.patches.singly import NativeBackend, as_one_pixel
 from tiler.models.probing import Prober
 from tiler.models.request import Request
 
 _BATCH_BYTES = 2 << 20  # of patches: a CPU gains nothing from more, and its cache overflows
 _GPU_BATCH_BYTES = 64 << 20
 _ACTIVATION_BYTES = 1024  # for each pixel of a patch
+
+
+class _Way(NamedTuple):
+    native: NativeModel | None
+    is_dense: bool
+    notes: tuple[str, ...]  # what ruled the faster ways out
 
 
 class PatchModel(Model):
@@ -35,98 +44,126 @@ class PatchModel(Model):
         self._framework, self._request = framework, request
         self._grid = PatchGrid(request.patch, request.step or (1, 1))
         self.geometry = self._grid.geometry
-        self._dense: dict[int, NativeModel | str] = {}  # by the number of bands: the model, or why there is none
+        self._ways: dict[int, _Way] = {}  # by the number of bands
         self._lock = threading.Lock()
         self.executor = "native" if request.allows_native and framework.name != "function" else framework.name
         if framework.bands:
-            self._dense_model(framework.bands)
+            self._way(framework.bands)
 
     def prepare(self, job: Job) -> Executor:
         if job.is_chip:
             raise OptionError("A patch classifier gives no seams to blend. Omit blend=.")
         with self._lock:
-            dense = self._dense_model(job.shape[2])
-            return self._in_batches(job) if dense is None else self._densely(dense, job)
+            native, is_dense, _ = self._way(job.shape[2])
+            self.is_serial = False
+            if native is None:
+                return self._on_framework(job)
+            if not is_dense:
+                return self._singly(native, job)
+            executor = native.prepare(job)
+            executor.style = Style(f"{self._grid}, as one dense network: no layer pads, so patches share their work")
+            return executor
 
-    def _dense_model(self, bands: int) -> NativeModel | None:
-        if bands not in self._dense:
+    def _way(self, bands: int) -> _Way:
+        if bands not in self._ways:
             self._framework.layout(bands)  # refuses a patch that the model cannot take
-            try:
-                self._dense[bands] = self._loaded_dense(bands) if self._request.allows_native else ""
-            except ModelError as reason:
-                if self._request.executor == "native":
-                    raise UnsupportedError(f"{reason} Omit executor=, to run patches in batches.") from reason
-                self._dense[bands] = str(reason)
-        dense = self._dense[bands]
-        if isinstance(dense, str):
-            self.executor, self.notes = self._framework.name, (dense,) if dense else ()
-            return None
-        self.executor, self.notes, self.is_serial = "native", (), False
-        return dense
+            self._ways[bands] = self._fastest_way(bands) if self._request.allows_native else _Way(None, False, ())
+        way = self._ways[bands]
+        self.executor, self.notes = "native" if way.native else self._framework.name, way.notes
+        return way
 
-    def _loaded_dense(self, bands: int) -> NativeModel:
-        (file, names), layout = self._framework.graph(bands), self._framework.layout(bands)
-        identity = (file.digest, layout, bands, self._request.head, names, tuple(self._grid))
-        model = load_native(identity, partial(self._dense_graph, file, names, layout, bands))
-        model.lowered = replace(model.lowered, geometries=dict.fromkeys(model.lowered.geometries, self._grid.geometry))
-        self._framework.require_alike(model, self._grid, bands)
+    def _fastest_way(self, bands: int) -> _Way:
+        reasons, is_forced = dict[str, None](), self._request.executor == "native"
+        rewrites = {
+            True: partial(densify, patches=self._grid),
+            False: partial(as_one_pixel, patch=self._grid.patch, must_pay=not is_forced),
+        }
+        for is_dense, rewrite in rewrites.items():
+            try:
+                return _Way(self._native(bands, is_dense, rewrite), is_dense, tuple(reasons))
+            except ModelError as reason:
+                reasons[str(reason)] = None
+        if is_forced:
+            raise UnsupportedError(f"{' '.join(reasons)} Omit executor=, to run patches in batches.")
+        return _Way(None, False, tuple(reasons))
+
+    def _native(self, bands: int, is_dense: bool, rewrite: Callable[[Graph], Graph]) -> NativeModel:
+        (file, names), layout, request = self._framework.graph(bands), self._framework.layout(bands), self._request
+
+        def imported() -> Graph:
+            from tiler.models.onnx_import.patch_graphs import import_patch_graph
+
+            proto = file.proto(request.heads_among if request.head and not names else None)
+            return rewrite(import_patch_graph(proto, layout, self._grid.patch, bands)).with_heads_named(names)
+
+        grid = self._grid if is_dense else PatchGrid(self._grid.patch, self._grid.patch)
+        model = load_native(
+            (file.digest, layout, bands, request.head, request.executor, names, grid, is_dense), imported
+        )
+        if is_dense:
+            geometries = dict.fromkeys(model.lowered.geometries, grid.geometry)
+            model.lowered = replace(model.lowered, geometries=geometries)
+        self._framework.require_alike(model, grid, bands)
         return model
 
-    def _dense_graph(self, file: OnnxFile, names: tuple[str, ...], layout: str, bands: int) -> Graph:
-        from tiler.models.onnx_import.patch_graphs import import_patch_graph
-        from tiler.models.patches.densify import densify
+    def _singly(self, model: NativeModel, job: Job) -> BatchExecutor:
+        backend = NativeBackend(model, self._grid.patch, job.shape[2])
+        (sweep,) = backend.executor.passes
+        return replace(
+            self._executor(backend, Calling(), job, list(backend.executor.heads), self._batch(backend, job), "NHWC"),
+            description="one at a time",
+            thread_bytes=sweep.worker_bytes(Box.of(sweep.extent)),
+        )
 
-        proto = file.proto(self._request.heads_among if self._request.head and not names else None)
-        return densify(import_patch_graph(proto, layout, self._grid.patch, bands), self._grid).with_heads_named(names)
-
-    def _densely(self, model: NativeModel, job: Job) -> Executor:
-        executor = model.prepare(job)
-        executor.style = Style(f"{self._grid}, as one dense network: no layer pads, so patches share their work")
-        return executor
-
-    def _in_batches(self, job: Job) -> BatchExecutor:
-        bands, grid = job.shape[2], self._grid
+    def _on_framework(self, job: Job) -> BatchExecutor:
+        bands, patch = job.shape[2], self._grid.patch
         layout = self._framework.layout(bands)
         backend = self._framework.backend(layout, " ".join(self.notes))
         self.is_serial = backend.is_serial
         calling = Calling(job.threads if backend.is_serial else 1, gives_vectors=True)
         prober = Prober(partial(backend.infer, calling), bands, backend.dtype_for(job.dtype))
         try:
-            results = prober.results(grid.patch)
+            results = prober.results(patch)
         except TilerError:
             raise
         except Exception as error:
             raise ModelError(
-                f"The model fails on a patch of {describe_pair(grid.patch)} px and {bands} bands, as {layout}: "
+                f"The model fails on a patch of {describe_pair(patch)} px and {bands} bands, laid out as {layout}: "
                 f"{str(error).strip()} Pass the size that it was trained on as patch=, and check the bands and layout=."
             ) from error
-        rows, columns = (grid.cells(axis, job.shape[axis]) for axis in AXES)
-        heads = [head_like(name, result, (rows, columns), grid.geometry) for name, result in results.items()]
         returns = {} if self.returns else self._framework.returns(bands)
-        return BatchExecutor(
-            prober.infer,
-            job.shape[:2],
-            bands,
-            prober.dtype,
-            [replace(head, returns=returns.get(head.name, head.returns)) for head in heads],
-            [(rows, columns)] * len(heads),
-            weight_bytes=backend.weight_bytes,
-            activation_bytes=_ACTIVATION_BYTES,
-            grid=grid,
-            patches_per_batch=self._batch(prober, layout),
-            layout=layout,
+        heads = [head_like(name, result, (1, 1), self._grid.geometry) for name, result in results.items()]
+        heads = [replace(head, returns=returns.get(head.name, head.returns)) for head in heads]
+        batch = self._batch(backend, job) if "N" in layout else 1
+        if batch > 1 and not prober.takes_batches(patch):
+            if self._request.batch:
+                raise ModelError(f"batch={batch} cannot be used: the model fails on a batch, or mixes it. Omit it.")
+            batch = 1
+        return replace(
+            self._executor(backend, calling, job, heads, batch, layout),
+            description=f"in batches of {batch:,} laid out as {layout}",
+            thread_bytes=batch * math.prod(patch) * _ACTIVATION_BYTES,
         )
 
-    def _batch(self, prober: Prober, layout: str) -> int:
-        request, patch = self._request, self._grid.patch
-        budget = _BATCH_BYTES if request.device == "cpu" else _GPU_BATCH_BYTES
-        batch = request.batch or max(budget // (math.prod(patch) * prober.bands * prober.dtype.itemsize), 1)
-        if batch == 1 or "N" not in layout:
-            return 1
-        if prober.takes_batches(patch):
-            return batch
-        if request.batch:
-            raise ModelError(
-                f"batch={batch} cannot be used: the model fails on a batch, or mixes its patches. Omit it."
-            )
-        return 1
+    def _batch(self, backend: Backend, job: Job) -> int:
+        budget = _BATCH_BYTES if self._request.device == "cpu" else _GPU_BATCH_BYTES
+        patch_bytes = math.prod(self._grid.patch) * job.shape[2] * backend.dtype_for(job.dtype).itemsize
+        return self._request.batch or max(budget // patch_bytes, 1)
+
+    def _executor(
+        self, backend: Backend, calling: Calling, job: Job, heads: list[Head], batch: int, layout: str
+    ) -> BatchExecutor:
+        """`heads` are those of one patch."""
+        rows, columns = (self._grid.cells(axis, job.shape[axis]) for axis in AXES)
+        return BatchExecutor(
+            partial(backend.infer, calling),
+            job.shape[:2],
+            job.shape[2],
+            backend.dtype_for(job.dtype),
+            [replace(head, shape=(rows, columns, *head.shape[2:]), geometry=self._grid.geometry) for head in heads],
+            [(rows, columns)] * len(heads),
+            weight_bytes=backend.weight_bytes,
+            grid=self._grid,
+            patches_per_batch=batch,
+            layout=layout,
+        )

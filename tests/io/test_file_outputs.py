@@ -61,7 +61,7 @@ def test_a_geotiff_that_may_pass_4_gib_is_a_bigtiff_from_the_start(tmp_path):
     zeros = np.broadcast_to(np.float32(0), (50_000, 50_000))
     sink = sink_for(tmp_path / "a.tif", zeros)
     sink.open()
-    with tifffile.TiffFile(next(tmp_path.glob("*.partial/a.tif"))) as tiff:
+    with tifffile.TiffFile(tmp_path / "a.tif.partial" / "output" / "a.tif") as tiff:
         assert tiff.is_bigtiff
     sink.write(box(0, 50_000, 0, 49_664), zeros[:, :49_664])
     sink.write(box(0, 50_000, 49_664, 50_000), np.broadcast_to(np.float32(7), (50_000, 336)))
@@ -283,7 +283,7 @@ def test_staging_is_in_scratch_and_is_removed(tmp_path, name, end):
     sink = sink_for(tmp_path / name, BYTES, cog=True, scratch=scratch)
     sink.open()
     sink.write(box(0, 20, 0, 30), BYTES)
-    (staged,) = scratch.iterdir()
+    (staged,) = scratch.glob("*/*")
     assert 0 < staged.stat().st_size <= sink.scratch_bytes + 2000
     getattr(sink, end)()
     assert names(scratch) == []

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import tiler
 from tests.io.helpers import box, full_disk, ramp, sink_for, store
 from tiler.errors import SinkError, SourceError
 from tiler.geometry import Box
@@ -138,9 +139,9 @@ def test_writing_without_pwritev_or_fallocate(path, monkeypatch):
 
 
 def test_an_output_larger_than_the_disk_is_refused_before_any_work(path):
-    huge = np.broadcast_to(np.uint8(0), (shutil.disk_usage(path.parent).total, 2))
-    with pytest.raises(SinkError, match="MiB free"):
-        sink_for(path, huge)
+    huge = np.broadcast_to(np.uint8(0), (shutil.disk_usage(path.parent).total >> 19, 1 << 20))
+    with pytest.raises(tiler.TilerError, match="MiB free"):
+        tiler.plan(lambda pixels: pixels, huge, path, halo=0)
 
 
 @pytest.mark.parametrize("call", ["posix_fallocate", "pwritev"])

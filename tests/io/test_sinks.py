@@ -48,7 +48,8 @@ def test_an_existing_output_needs_overwrite_and_stays_whole_until_commit(path):
 
 def test_an_output_that_appears_during_the_run_is_kept(path):
     slow = written(path, -PIXELS)
-    store(path, PIXELS)
+    store(path.with_stem("other"), PIXELS)
+    path.with_stem("other").rename(path)
     with pytest.raises(SinkError, match="exists"):
         slow.commit()
     assert_array_equal(open_raster(path)[:], PIXELS)
