@@ -42,6 +42,7 @@ def open_bands(files: Sequence[Any], options: OpenOptions, open_one: Callable[[A
         files=tuple(dict.fromkeys(file for band in bands for file in band.files)),
         georeferencing=bands[0].georeferencing,
         level=bands[0].level,
+        zarr_nodes=tuple(node for band in bands for node in band.zarr_nodes),
         nodata=None if set(nodata) == {None} else nodata,
         validity=validity.ValidInAll(StackSource(masks)) if masks else None,
         notes=tuple(dict.fromkeys(note for band in bands for note in band.notes)) + (validity.NOTE,) * bool(masks),

@@ -18,6 +18,7 @@ from tiler.io.layout import axis_named, find_layout
 from tiler.io.missing import Feed, UsedBands
 from tiler.io.protocols import FurtherAxis, Plane, Source
 from tiler.io.raster import Raster
+from tiler.io.recipe import Recipe
 from tiler.io.spool import Spool
 from tiler.io.variables import DECODED_AGAIN
 
@@ -124,6 +125,7 @@ def stacked(members: Sequence[Member], least_dtype: np.dtype[Any]) -> Raster:
         plane_source=(lambda plane: _StackSource(members, dtype, plane)) if axes else None,
         is_data_array=placed.is_data_array,
         parts=tuple((member.raster, member.channels) for member in members),
+        recipe=Recipe([(member.name, list(member.used.numbers)) for member in members], {}),
     )
 
 

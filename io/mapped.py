@@ -23,6 +23,7 @@ class FileMapping:
         self.buffer = buffer
         self.path = Path(root.filename) if root.filename else None
         self.shared = root.mode != "c"  # in mode c, the caller's edits exist only in the resident pages
+        self.is_read_only = root.mode == "r"
         self._addresses = Span(*byte_bounds(np.frombuffer(buffer, np.uint8)))
         self._file_start = byte_bounds(root)[0] - root.offset  # where the file's first byte would be mapped
 
@@ -42,6 +43,10 @@ class FileMapping:
     def truncated(self) -> bool:
         """Whether the file has shrunk since it was mapped. Touching what is gone would be a bus error."""
         return self.buffer.size() < self._addresses.stop - self._file_start
+
+    def offset_of(self, view: np.ndarray) -> int:
+        """Where its first element lies in the file."""
+        return view.ctypes.data - self._file_start
 
     def pieces(self, view: np.ndarray) -> Iterator[tuple[slice, ...]]:
         """Indices that cover `view`. The pages of each are dropped once the caller has used it."""

@@ -21,6 +21,7 @@ from tiler.io.mapped import FileMapping
 from tiler.io.npy_source import open_npy, open_npz
 from tiler.io.open_options import OpenOptions
 from tiler.io.raster import Raster
+from tiler.io.recipe import Recipe, stamp_of
 from tiler.io.urls import without_secrets
 from tiler.io.variables import open_plain
 from tiler.io.zarr_source import is_zarr, is_zarr_folder, open_zarr, open_zarr_path, open_zarr_url
@@ -98,6 +99,7 @@ def open_raster(
     return replace(
         raster,
         origin=source if raster.origin is None else raster.origin,
+        recipe=Recipe(source, given, tuple(map(stamp_of, raster.files))),
         reopen=lambda **changed: open_raster(source, **given | changed),
     )
 

@@ -15,6 +15,7 @@ from tiler.errors import OptionError
 from tiler.geometry import Box, Span
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.protocols import FurtherAxis, Source
+from tiler.io.recipe import Recipe
 from tiler.io.spool import Spool
 
 if TYPE_CHECKING:
@@ -55,6 +56,9 @@ class Raster:
     is_labels: bool = False  # whether the file says that its values are labels, which must not be averaged
     parts: tuple[tuple[Raster, int], ...] = ()  # of a stack of a model's inputs: each, and how many bands it gives
     reopen: Callable[..., Raster] | None = None  # takes the options of `tiler.open` that are to change
+    recipe: Recipe | None = None
+    stored_axes: str | None = None  # where `axes=` may say them
+    zarr_nodes: tuple[Any, ...] = ()  # the arrays that are read, and the groups whose attributes are
 
     def __post_init__(self) -> None:
         if self.path and self.path not in self.files:
@@ -98,6 +102,7 @@ class Raster:
             further_axes=(),
             plane_validity=None,
             plane_source=None,
+            recipe=self.recipe and self.recipe._replace(plane=at),
             reopen=reopen and (lambda **options: reopen(**options).plane(at)),
         )
 

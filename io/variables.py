@@ -56,6 +56,7 @@ def raster_over(name: str, variable: Variable, layout: Layout, **details: Any) -
         further_axes=tuple(FurtherAxis(n, int(array.shape[at])) for n, at in zip(names, layout.further, strict=True)),
         plane_source=plane_source if names else None,
         spools=(array,) if isinstance(array, Spool) else (),
+        stored_axes=layout.axes,
         **details,
     )
     if chunks := chunk_shape(getattr(array, "chunks", None), len(layout.axes)):

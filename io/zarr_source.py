@@ -176,13 +176,13 @@ def _open_image(name: str, group: Any, options: OpenOptions) -> Raster:
 def _open_array(name: str, array: Any, group: Any, options: OpenOptions, path: str | None = None) -> Raster:
     import zarr
 
-    folders = [local_folder(array)]
+    arrays = [array]
 
     def find(key: str) -> Variable | None:
         node = None if group is None else group.get(key)
         if not isinstance(node, zarr.Array):
             return None
-        folders.append(local_folder(node))
+        arrays.append(node)
         return _variable(node)
 
     path, variable = path or array.basename, _variable(array)
@@ -193,6 +193,7 @@ def _open_array(name: str, array: Any, group: Any, options: OpenOptions, path: s
     if image:
         variable = replace(variable, dimensions=image.dimensions)
         options = replace(options, axes=options.axes or image.letters)
-    raster = open_labelled(name, variable, find, options, origin=array, path=folders[0])
-    raster = replace(raster, files=tuple(dict.fromkeys(filter(None, folders))))
+    raster = open_labelled(name, variable, find, options, origin=array, path=local_folder(array))
+    nodes = (*{one.path: one for one in arrays}.values(), *([] if group is None else [group]))
+    raster = replace(raster, files=tuple(dict.fromkeys(filter(None, map(local_folder, arrays)))), zarr_nodes=nodes)
     return image.placed(raster, path, find_layout(name, array.shape, array.dtype, options.axes)) if image else raster

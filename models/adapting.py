@@ -18,9 +18,11 @@ class Adapter:
 
     parameters = Parameters((), takes_any=True)  # so that `adapted` explains
     likely_executor = "function"
+    default_layout: str | None = "HWC"
 
     def __init__(self, model: Any, request: Request) -> None:
         self.model, self.request = model, request
+        self.constants: Any = request.constants  # as the model is given them
 
     def declared(self) -> Inputs | None:
         """The inputs that it takes, or None if only data will show."""
@@ -64,7 +66,7 @@ class _Variants:
             loaded = self.load_one(model, replace(request, layout=layout))
         else:
             loaded = self.load_one(adapter.model, request)
-        loaded.variants, loaded.takes_time = self.taking, request.takes_time
+        loaded.variants, loaded.takes_time, loaded.adapter = self.taking, request.takes_time, adapter
         return loaded
 
     def taking(self, first: Model, given: Inputs) -> Model:
@@ -87,7 +89,7 @@ class FunctionAdapter(Adapter):
         self.parameters = parameters_of(model)
 
     def adapted(self, inputs: Inputs) -> tuple[Any, str | None]:
-        layout, constants = self.request.layout or "HWC", self.request.constants
+        layout, constants = self.request.function_layout, self.request.constants
         names = keywords_for(inputs, self.parameters, constants)
 
         def of_stack(stack: np.ndarray) -> Any:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from tiler.geometry import AxisGeometry, Box, Geometry, Size, Span
+from tiler.models.graph import Graph
 from tiler.models.inputs import Inputs
 
 Read = Callable[[Box, np.ndarray], None]  # fills the array with that box of the image, as the model takes it
@@ -167,6 +168,7 @@ class Model:
 
     executor: str
     geometry: Geometry | None  # None where it is known only once the model has seen data
+    graph: Graph | None = None  # where the geometry is derived from one
     halo: Size | None = None  # as declared to `load`
     returns: str | None = None  # likewise
     declared_size: Size | None = None  # the height and width that its file fixes
@@ -175,10 +177,15 @@ class Model:
     layouts: Mapping[str, str] = MappingProxyType({})  # of each head as its framework gives it, where known
     takes_time = False  # its layout has a time axis
     variants: Callable[[Model, Inputs], Model] | None = None
+    adapter: Any = None  # what it was loaded from, with which options
     on_own_framework: Callable[[], Model]  # loads it again, on ONNX Runtime or PyTorch
 
     def prepare(self, job: Job) -> Executor:
         raise NotImplementedError
+
+    def trace(self, size: Size) -> Any:
+        """Of a module: the OnnxFile that was exported to run on that size, if it could be."""
+        return None
 
     def taking(self, inputs: Inputs) -> Model:
         """The same model, given those inputs as one stacked image."""

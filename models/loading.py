@@ -1,7 +1,6 @@
 """`tiler.load`: from whatever the caller has to a Model."""
 
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from tiler.errors import ModelError, OptionError
 from tiler.models.adapting import Adapter, FunctionAdapter, load_adapted
 from tiler.models.backend import FunctionBackend
 from tiler.models.executor import Model
+from tiler.models.identity import is_module
 from tiler.models.onnx_adapting import OnnxAdapter
 from tiler.models.onnx_file import OnnxFile
 from tiler.models.onnx_loading import OnnxLoader
@@ -42,15 +42,11 @@ def _adapter(model: Any, request: Request) -> Adapter:
         return OnnxAdapter(OnnxFile.read(Path(model).expanduser()), request)
     if type(model).__name__ == "ModelProto":
         return OnnxAdapter(OnnxFile(model.SerializeToString()), request)
-    if _is_module(model):
+    if is_module(model):
         from tiler.models.pytorch.adapting import TorchAdapter
 
         return TorchAdapter(model, request)
     return FunctionAdapter(model, request) if callable(model) else Adapter(model, request)
-
-
-def _is_module(model: Any) -> bool:
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def _load_one(model: Any, request: Request) -> Model:
@@ -76,7 +72,7 @@ def _loader(model: Any, request: Request) -> tuple[str | None, Callable[[Request
         return own, lambda request: PatchModel(framework(model, request), request)
     if isinstance(model, OnnxFile):
         return "onnxruntime", lambda request: OnnxLoader(model, request).load()
-    if _is_module(model):
+    if is_module(model):
         from tiler.models.pytorch.exporting import Exporter
         from tiler.models.pytorch.model import TorchModel
 
@@ -95,7 +91,7 @@ def _loader(model: Any, request: Request) -> tuple[str | None, Callable[[Request
 
 
 def _patch_framework(model: Any) -> Any:
-    if _is_module(model):
+    if is_module(model):
         from tiler.models.pytorch.patches import TorchFramework
 
         return TorchFramework

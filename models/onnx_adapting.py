@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class OnnxAdapter(Adapter):
+    default_layout = None  # it is derived
+
     def __init__(self, file: OnnxFile, request: Request) -> None:
         super().__init__(file, request)
         self._inputs = {one.name: one for one in cached_inputs(file)}
@@ -31,7 +33,7 @@ class OnnxAdapter(Adapter):
         self.parameters = Parameters(required, [name for name in self._inputs if name not in required])
         self.parameters.require_known("constants=", request.constants)
         self.likely_executor = "native" if request.allows_native else "onnxruntime"
-        self._constants = {name: _constant(self._inputs[name], value) for name, value in request.constants.items()}
+        self.constants = {name: _constant(self._inputs[name], value) for name, value in request.constants.items()}
         self._rasters = sorted(self.parameters.rasters(request.constants))
 
     def declared(self) -> Inputs | None:
@@ -57,12 +59,12 @@ class OnnxAdapter(Adapter):
         def adapt(model: onnx.ModelProto) -> None:
             from tiler.models.onnx_import.unstacking import fix_constants, take_stack
 
-            fix_constants(model, self._constants)
+            fix_constants(model, self.constants)
             if inputs:
                 take_stack(model, inputs, images, str(layout))
 
         constants = sorted(
-            (name, value.shape, hashlib.sha256(value.tobytes()).hexdigest()) for name, value in self._constants.items()
+            (name, value.shape, hashlib.sha256(value.tobytes()).hexdigest()) for name, value in self.constants.items()
         )
         return _AdaptedFile(self.model, adapt, (inputs, self.request.layout, constants)), layout
 

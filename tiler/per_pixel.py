@@ -24,7 +24,10 @@ _COPIES = 6  # of a block: our own, and a guess at the function's
 
 
 class PerPixel:
+    of_each_input: tuple[Any, ...] = ()  # what the caller gave, where this stands for several
+
     def __init__(self, given: Any, bands: int, source_dtype: np.dtype[Any]) -> None:
+        self.given = given
         owner = getattr(given, "__self__", None) if getattr(given, "__name__", None) == "transform" else given
         if _is_transformer(owner):
             # In float32, PCA subtracts the projected mean from a product that has already lost its digits to it.

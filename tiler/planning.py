@@ -3,18 +3,21 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
+from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tiler.arguments import describe_bytes
+from tiler.arguments import as_table, describe_bytes
 from tiler.checkpoints import Checkpoints
+from tiler.describing import work_lines
 from tiler.disk import require_room
 from tiler.execution import Execution
 from tiler.fingerprints import fingerprint_of
-from tiler.geometry import Box, Span, describe_pair
+from tiler.geometry import AXES, Box, Span, describe_pair
+from tiler.io.protocols import OutputSpec
 from tiler.io.raster import Raster
-from tiler.journal import Fingerprint, Journal
+from tiler.journal import Done, Fingerprint, Journal
 from tiler.models.executor import Model, work_of
 from tiler.options import Options
 from tiler.outputs import Output
@@ -23,10 +26,8 @@ from tiler.recovery import Recovery
 from tiler.stats import Report, Stats, Tally
 from tiler.work import Schedule, Work
 
-_STATISTICS_NOTE = (
-    "The model uses statistics of the whole image. If it was trained on chips, it may score better with "
-    'blend="gaussian" and their size as window=.'
-)
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 class Plan:
@@ -35,6 +36,8 @@ class Plan:
     def __init__(self, model: Model, source: Raster, out: Any, options: Options, one_window: bool = False) -> None:
         self.model, self.source, self._options = model, source, options
         self._work = work = Work(model, source, out, options, one_window)
+        if one_window:  # which is another run than one in windows
+            self._options = {**options, "core": work.settings.core}
         self._earlier = self._recovery(work.outputs.planned).earlier_work()
         self._schedule = passes, copiers = work.scheduled(self._earlier.grid if self._earlier else None)
 
@@ -90,43 +93,52 @@ class Plan:
             plane.decoded_pixels = snapped.intersect(Box.of(work.blocks.image)).area
         return self._stats(Tally.sum([plane] * math.prod(work.planes)))
 
-    def __repr__(self) -> str:
-        stats, step = self.stats, self._work.preprocessing.per_pixel
-        shape = (*self._work.preprocessing.shape[:2], self._work.preprocessing.bands_used)
-        padding = "" if self.padded_size == shape[:2] else ", mirrored out to {}x{}".format(*self.padded_size)
-        planes = "".join(f", for each of {axis.size} along {axis.name}" for axis in self.source.further_axes)
-        cut = "in stripes of" if self._work.executor.style.overlapping_window else "with core"
-        lines = [
-            ("executor", self.model.executor),
-            *self._remarks(),
-            ("input", f"{'x'.join(map(str, shape))} {self.source.dtype}{padding}{planes}"),
-            *([("preprocess", f"{step.name}, which gives {step.bands} bands of {step.dtype}")] if step else []),
-            *(("note", note) for note in self.source.notes),
-            *([("mask", str(self._work.mask))] if self._work.mask else []),
-            *(("note", note) for _, sink in self._work.outputs.planned for note in sink.notes),
-            *(
-                ("output", f"{product.spec.name}: {product.spec}; {product.head.geometry}")
-                for product, _ in self._work.outputs.planned
-            ),
+    @property
+    def outputs(self) -> list[OutputSpec]:
+        return [product.spec for product, _ in self._work.outputs.planned]
+
+    def lines(self) -> list[tuple[str, str]]:
+        stats, cut = self.stats, "in stripes of" if self._work.executor.style.overlapping_window else "with core"
+        done = f"{self.finished_regions:,} of {self.regions:,} regions are done"
+        return [
+            *work_lines(self.model, self._work),
             ("windows", f"{stats.tiles:,} {cut} {describe_pair(self.core)}, {self.threads} at a time"),
             ("passes", f"{stats.passes}{', after a copy of the input to scratch' if self._schedule.copiers else ''}"),
             ("amplification", stats.amplifications),
             ("memory", describe_bytes(self.projected_bytes)),
+            ("disk", f"{describe_bytes(sum(spec.nbytes for spec in self.outputs))} of output, before any compression"),
             ("scratch disk", describe_bytes(self.scratch_bytes)),
             *(("note", note) for note in self._disk_notes),
-            *(
-                [("resumes", f"{self.finished_regions:,} of {self.regions:,} regions are done")]
-                if self._earlier
-                else []
-            ),
+            *[("resumes", done)] * bool(self._earlier),
         ]
-        return "\n".join(f"{name:<14}{text}" for name, text in lines)
 
-    def _remarks(self) -> list[tuple[str, str]]:
-        notes = [("note", note) for note in self.model.notes]
-        if description := self._work.executor.style.description:
-            return [("mode", description), *notes]
-        return notes + [("note", _STATISTICS_NOTE)] * (len(self._schedule.passes) > 1)
+    def preview(self, output: Any) -> "Image":
+        """A small picture of the input beside `output`, which this plan's run gave."""
+        from tiler.pictures.preview import draw_preview
+
+        work = self._work
+        bands = (work.preprocessing.bands or range(work.preprocessing.bands_used))[: work.preprocessing.bands_used]
+        return draw_preview(self.source, bands, [product for product, _ in work.outputs.planned], output)
+
+    def require_apart(self, path: Path) -> None:
+        """Refuses a further file that would replace an input or an output."""
+        self._work.outputs.require_apart(path)
+
+    def __repr__(self) -> str:
+        return as_table(self.lines())
+
+    def _repr_html_(self) -> str:
+        from tiler.pictures.notebook import table, tile_grid
+
+        last = self._schedule.passes[-1]
+        cores = [
+            last.tiling.cores_in(axis, spans[len(spans) // 2])[0]
+            for axis, spans in enumerate(map(last.tiling.region_spans, AXES))
+        ]
+        rows, columns = (reduce(Span.hull, last.sweep.reads(axis, core), core) for axis, core in enumerate(cores))
+        return table(
+            self.lines(), tile_grid(last.tiling, Box(rows, columns), self._earlier.done if self._earlier else Done())
+        )
 
     def _stats(self, tally: Tally) -> Stats:
         (rows, columns, _), bands = self._work.preprocessing.shape, self._work.preprocessing.bands_used

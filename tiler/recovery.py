@@ -64,7 +64,9 @@ class Recovery:
         if data is None:
             return None
         journal = Journal.decoded(data, sink.partial_name)
-        if changed := [title for part, title in _PARTS.items() if journal.fingerprint.get(part) != expected[part]]:
+        # A named run has digests even of parts that are not wholly known, which say nothing without its name.
+        parts = [part for part in _PARTS if expected[part] or part == "key" or not journal.fingerprint.get("key")]
+        if changed := [_PARTS[part] for part in parts if journal.fingerprint.get(part) != expected[part]]:
             raise ResumeError(
                 f"{sink.partial_name} holds unfinished work from a run that differs in its {' and '.join(changed)}. "
                 "Repeat that run to finish it, or pass resume=False to start over."

@@ -76,6 +76,7 @@ class _EachStep(PerPixel):
 
     def __init__(self, each: Sequence[Preprocessing], inputs: Inputs) -> None:
         self._each, self._inputs = each, inputs
+        self.of_each_input = tuple(one.per_pixel and one.per_pixel.given for one in each)
         functions = [one.per_pixel for one in each if one.per_pixel]
         self.name, self.pools = ", ".join(dict.fromkeys(one.name for one in functions)), functions[0].pools
         self.input_dtype = np.result_type(*(one.per_pixel.input_dtype if one.per_pixel else one.dtype for one in each))

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from tiler.errors import ModelError, OptionError, TilerError, UnsupportedError
-from tiler.geometry import AXES, Box, describe_pair
+from tiler.geometry import AXES, Box, Size, describe_pair
 from tiler.models.backend import Backend, Calling
 from tiler.models.executor import Executor, Head, Job, Model, Style
 from tiler.models.graph import Graph
 from tiler.models.native.executor import NativeModel
 from tiler.models.native.loading import load_native
+from tiler.models.onnx_file import OnnxFile
 from tiler.models.opaque import head_like
 from tiler.models.patches.batches import BatchExecutor
 from tiler.models.patches.densify import densify
@@ -45,6 +47,7 @@ class PatchModel(Model):
         self._grid = PatchGrid(request.patch, request.step or (1, 1))
         self.geometry = self._grid.geometry
         self._ways: dict[int, _Way] = {}  # by the number of bands
+        self._bands: dict[Size, int] = {}  # of the latest image of each size
         self._lock = threading.Lock()
         self.executor = "native" if request.allows_native and framework.name != "function" else framework.name
         if framework.bands:
@@ -55,7 +58,7 @@ class PatchModel(Model):
             raise OptionError("A patch classifier gives no seams to blend. Omit blend=.")
         with self._lock:
             native, is_dense, _ = self._way(job.shape[2])
-            self.is_serial = False
+            self.is_serial, self._bands[job.shape[:2]] = False, job.shape[2]
             if native is None:
                 return self._on_framework(job)
             if not is_dense:
@@ -63,6 +66,11 @@ class PatchModel(Model):
             executor = native.prepare(job)
             executor.style = Style(f"{self._grid}, as one dense network: no layer pads, so patches share their work")
             return executor
+
+    def trace(self, size: Size) -> OnnxFile | None:
+        with self._lock, suppress(UnsupportedError):
+            return self._framework.graph(self._bands[size])[0]
+        return None
 
     def _way(self, bands: int) -> _Way:
         if bands not in self._ways:

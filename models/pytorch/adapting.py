@@ -13,19 +13,21 @@ from tiler.models.request import Request
 
 
 class TorchAdapter(Adapter):
+    default_layout = "NCHW"
+
     def __init__(self, module: Any, request: Request) -> None:
         super().__init__(snapshot(module), request)
         self.parameters = _parameters_of(self.model)
         self.likely_executor = "native" if request.allows_native else "torch"
-        self._constants = {name: _own(value, input_dtype(self.model)) for name, value in request.constants.items()}
+        self.constants = {name: _own(value, input_dtype(self.model)) for name, value in request.constants.items()}
 
     def checked(self, inputs: Inputs) -> Inputs:
         return tuple(one._replace(dtype=None) for one in super().checked(inputs))
 
     def adapted(self, inputs: Inputs) -> tuple[Any, str | None]:
         layout = self.request.layout or "NCHW"
-        names = keywords_for(inputs, self.parameters, self._constants)
-        return _OfStack(self.model, inputs, names, layout, self._constants), stack_layout(layout) if inputs else layout
+        names = keywords_for(inputs, self.parameters, self.constants)
+        return _OfStack(self.model, inputs, names, layout, self.constants), stack_layout(layout) if inputs else layout
 
 
 class _OfStack(torch.nn.Module):

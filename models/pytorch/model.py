@@ -12,6 +12,7 @@ from tiler.models.backend import Calling
 from tiler.models.executor import Executor, Job, Model
 from tiler.models.graph_model import require_bands
 from tiler.models.one_window import run_one_window
+from tiler.models.onnx_file import OnnxFile
 from tiler.models.onnx_loading import OnnxLoader
 from tiler.models.probing import agree
 from tiler.models.pytorch.backend import TorchBackend, summary
@@ -36,6 +37,8 @@ class TorchModel(Model):
         self._exporter, self._request = exporter, request
         self._backend = TorchBackend(exporter.module, request)
         self._models: dict[Export, Model] = {}
+        self._untrusted: set[Export] = set()
+        self._used: dict[Size | None, Export | None] = {}  # by the size of the image; None for the latest chip
         self.executor, self.geometry = request.executor or ("native" if request.allows_native else "torch"), None
         if bands := exporter.likely_bands:
             try:
@@ -47,15 +50,22 @@ class TorchModel(Model):
 
     def prepare(self, job: Job) -> Executor:
         with _ONE_EXPORT_AT_A_TIME:
+            used_for = None if job.is_chip else job.shape[:2]
             try:
                 export, size = self._export_for(job)
             except UnsupportedError as failure:
+                self._used[used_for] = None
                 return self._adopt(self._unseen(failure)).prepare(job)
+            self._used[used_for] = export
             return self._adopt(self._model_of(export)).prepare(replace(job, padded=size))
+
+    def trace(self, size: Size) -> OnnxFile | None:
+        export = self._used.get(size, self._used.get(None))
+        return export.file if export and export not in self._untrusted else None
 
     def _adopt(self, model: Model) -> Model:
         self.executor, self.geometry, self.notes = model.executor, model.geometry, model.notes
-        self.is_serial = model.is_serial
+        self.is_serial, self.graph = model.is_serial, model.graph
         return model
 
     def _export_for(self, job: Job) -> tuple[Export, Size]:
@@ -105,6 +115,7 @@ class TorchModel(Model):
             try:
                 self._models[export] = self._loaded(export)
             except ModelError as failure:
+                self._untrusted.add(export)
                 self._models[export] = self._unseen(failure)
         return self._models[export]
 
