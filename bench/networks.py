@@ -38,6 +38,34 @@ def reference_network(folder: Path, bands: int = 32) -> Path:
     return path
 
 
+def normalised_network(folder: Path, bands: int) -> Path:
+    """The reference network with InstanceNorm after its second and third layers, so that it takes three passes."""
+    model, path = onnx.load(reference_network(folder, bands)), folder / "normalised.onnx"
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(32, np.float32), "ones"))
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if node.output[0] in ("relu2", "relu3"):
+            result, node.output[0] = node.output[0], f"raw{index}"
+            normalised = helper.make_node("InstanceNormalization", [f"raw{index}", "ones", "ones"], [result])
+            model.graph.node.insert(index + 1, normalised)
+    onnx.save(model, path)
+    return path
+
+
+def deep_network(folder: Path, bands: int) -> Path:
+    """Three dilated layers of 64 channels at full resolution, with a halo of 48 and large rings."""
+    random, nodes, constants = np.random.default_rng(0), [], []
+    for index, (inputs, outputs) in enumerate([(bands, 64), (64, 64), (64, 4)]):
+        weights = random.normal(0, 1 / inputs, (outputs, inputs, 3, 3)).astype(np.float32)
+        constants.append(numpy_helper.from_array(weights, f"weight{index}"))
+        names = [f"map{index}", f"weight{index}"], [f"conv{index}"]
+        nodes.append(helper.make_node("Conv", *names, kernel_shape=[3, 3], dilations=[16, 16], pads=[16] * 4))
+        nodes.append(helper.make_node("Relu", [f"conv{index}"], [f"map{index + 1}"]))
+    ends = [_image("map0", [1, bands, None, None])], [_image("map3", [1, 4, None, None])]
+    graph, path = helper.make_graph(nodes, "deep", *ends, constants), folder / "deep.onnx"
+    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return path
+
+
 def csmask_unet(folder: Path) -> Path:
     """The six-band cloud U-Net of ukis-csmask (DLR, Wieland et al., Apache-2.0), as published."""
     return published_file("ukis-csmask", "0.2.1", "ukis_csmask/model_6b.onnx")
