@@ -7,7 +7,7 @@ export ORT_DISABLE_TELEMETRY = 1
 .PHONY: demo test lint bench clean
 
 demo: .venv-demo/installed
-	.venv-demo/bin/python -m tiler.demo
+	.venv-demo/bin/tiler demo
 
 test: .venv-test/installed
 	.venv-test/bin/python -m pytest $(ARGS)

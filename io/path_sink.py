@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tiler.errors import SinkError
+from tiler.errors import OutputExistsError, SinkError
 from tiler.files import sync, sync_tree
 from tiler.io.opening import open_raster
 from tiler.io.partial import PartialFolder
@@ -181,7 +181,7 @@ class PathSink(ABC):
         if not self._may_replace(self._target):
             raise SinkError(f"{self.path} exists, and tiler did not write it. Remove it, or choose another name.")
         if not self._options.overwrite:
-            raise SinkError(f"{self.path} exists. Pass overwrite=True, or choose another name.")
+            raise OutputExistsError(f"{self.path} exists. Pass overwrite=True, or choose another name.")
 
     def _publish(self) -> None:
         """The old output leaves first and the new one comes last, so neither is seen with the other's sidecars."""

@@ -137,6 +137,9 @@ class Executor(Protocol):
     @property
     def style(self) -> Style: ...
 
+    def trial_bytes(self, core: Size | None) -> int:
+        """The memory of its probes and, with a core, of `check_seams`."""
+
     def check_seams(self, core: Size, read: Read) -> float | None:
         """Where the geometry is only declared, tests it on the image and returns the largest error."""
 
@@ -152,6 +155,9 @@ class StagedSession(Session, Protocol):
 
     def restore(self, state: Mapping[str, Any]) -> bool:
         """Whether that state and the scratch files still hold."""
+
+    def release(self) -> None:
+        """After a pass, frees the memory of its workers, which the next would else reuse."""
 
     def stop(self) -> None:
         """Makes its workers raise soon, since in a later pass they may never call `read` or `write`."""

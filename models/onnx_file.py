@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import onnx
 
 _EXTERNAL_DATA_KEY = b"\x0a\x08location"  # as protobuf writes it
-_PICKLE_SUFFIXES = (".ckpt", ".joblib", ".pickle", ".pkl", ".pt", ".pt2", ".pth")
+PICKLE_SUFFIXES = (".ckpt", ".joblib", ".pickle", ".pkl", ".pt", ".pt2", ".pth")
 
 
 class OnnxFile:
@@ -25,7 +25,7 @@ class OnnxFile:
 
     @classmethod
     def read(cls, path: Path) -> OnnxFile:
-        if path.suffix.lower() in _PICKLE_SUFFIXES:
+        if path.suffix.lower() in PICKLE_SUFFIXES:
             raise ModelError(
                 f"{path} is a pickle, which can run any code, so tiler never opens one. If you trust it, load it "
                 "yourself and pass the module, or export it to ONNX."

@@ -1,6 +1,7 @@
 """Summarises a graph's axis maps as halo, stride, alignment and offset."""
 
 import contextlib
+import itertools
 import math
 from fractions import Fraction
 
@@ -27,6 +28,18 @@ def derive_geometry(graph: Graph) -> dict[str, Geometry]:
         output.name: Geometry(*(_axis_geometry(samples, output.node, axis) for axis in AXES))
         for output in graph.outputs
     }
+
+
+def widest_layer(graph: Graph) -> tuple[str, Fraction] | None:
+    """The label of the layer that adds the most to the halo, and how many image pixels it adds."""
+    sized, added = at_large_size(graph), []
+    for node, axis in itertools.product(sized.nodes.values(), AXES):
+        if node.size and node.inputs and node.inputs[0] in sized.strides[axis]:
+            axis_map, middle = sized.axis_map(node, axis), sized.sizes[node.name][axis] // 2
+            start, stop = map(int, axis_map.needs(middle, middle + 1))
+            if (extra := stop - start - math.ceil(axis_map.step)) > 0:
+                added.append((node.label, extra * sized.strides[axis][node.inputs[0]] / 2))
+    return max(added, key=lambda layer: layer[1], default=None)
 
 
 def _at_large_sizes(graph: Graph) -> list[SizedGraph]:

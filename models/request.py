@@ -6,28 +6,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from tiler import arguments
+from tiler.arguments import Flag
 from tiler.errors import GeometryError, OptionError
 from tiler.geometry import Geometry, Size, describe_pair
-from tiler.models.layouts import LAYOUTS, PATCH_LAYOUTS, SPECTRUM_LAYOUTS, TIME_LAYOUTS
+from tiler.models.layouts import LAYOUTS, PATCH_LAYOUTS, SERIES_LAYOUTS, SPECTRUM_LAYOUTS, TIME_LAYOUTS
 
 
 class LoadOptions(TypedDict, total=False):
-    quality: str | None
-    executor: str | None
-    device: Any
-    batch: int | None
-    halo: Any
-    stride: Any
-    alignment: Any
-    layout: str | None
-    returns: str | None
-    head: str | int | Sequence[str | int] | None
-    constants: Mapping[str, Any] | None
-    patch: Any
-    step: Any
+    quality: Annotated[str | None, Flag("TEXT", "lossless, the only value.")]
+    executor: Annotated[str | None, Flag("TEXT", "native, onnxruntime or torch. Default: the fastest that runs it.")]
+    device: Annotated[Any, Flag("TEXT", "cpu, cuda or cuda:1.")]
+    batch: Annotated[int | None, Flag("N", "Windows or patches in one call.")]
+    halo: Annotated[Any, Flag("N[,N]", "How far it looks, in pixels. Derived where it can be.")]
+    stride: Annotated[Any, Flag("N[,N]", "Input pixels per output pixel, such as 2 or 1/4.")]
+    alignment: Annotated[Any, Flag("N[,N]", "Windows start on multiples of this.")]
+    layout: Annotated[str | None, Flag("TEXT", "Its axes, such as NCHW, NHWC or NCTHW.")]
+    returns: Annotated[str | None, Flag("TEXT", "logits, probabilities, labels or values.")]
+    head: Annotated[
+        str | int | Sequence[str | int] | None, Flag("NAME,...", "The outputs to keep, by name or position.")
+    ]
+    constants: Annotated[
+        Mapping[str, Any] | None, Flag("NAME=VALUE", "An input that is not a raster: numbers, or JSON.", by_name=True)
+    ]
+    patch: Annotated[Any, Flag("N[,N]", "The size of patch for which it gives one vector.")]
+    step: Annotated[Any, Flag("N[,N]", "The distance between patches. Default: 1.")]
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,8 @@ class Request:
     def of(cls, options: LoadOptions) -> "Request":
         arguments.choice("quality", options.get("quality"), (None, "lossless"))
         batch, patch = options.get("batch"), arguments.pixels("patch", options.get("patch"), 1)
-        layouts = (*LAYOUTS, *TIME_LAYOUTS, *PATCH_LAYOUTS * bool(patch), *SPECTRUM_LAYOUTS * (patch == (1, 1)))
+        layouts = (*LAYOUTS, *TIME_LAYOUTS, *PATCH_LAYOUTS * bool(patch))
+        layouts += (SPECTRUM_LAYOUTS + SERIES_LAYOUTS) * (patch == (1, 1))
         request = cls(
             executor=arguments.choice("executor", options.get("executor"), (None, "native", "onnxruntime", "torch")),
             device=_checked_device(options.get("device")),
@@ -80,7 +86,16 @@ class Request:
 
     @property
     def takes_time(self) -> bool:
-        return self.layout in TIME_LAYOUTS
+        return "T" in (self.layout or "")
+
+    @property
+    def patch_layouts(self) -> tuple[str, ...]:
+        """Those that a patch classifier may take, likeliest first."""
+        return (self.layout,) if self.layout else SPECTRUM_LAYOUTS * (self.patch == (1, 1)) + PATCH_LAYOUTS
+
+    @property
+    def function_layout(self) -> str:
+        return self.layout or ("NC" if self.patch == (1, 1) else "HWC")
 
     def heads_among(self, names: Sequence[str]) -> list[str]:
         for head in self.head or ():

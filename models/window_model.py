@@ -30,6 +30,7 @@ class WindowModel(Model):
         self.is_serial, self.declared_size = backend.is_serial, backend.declared_size
         if derived:
             request.check_against(self.geometry)
+            self.graph = derived.graph
             self.layouts = {output.name: output.layout for output in derived.graph.outputs}
 
     def prepare(self, job: Job) -> WindowExecutor:
@@ -41,6 +42,7 @@ class WindowModel(Model):
         try:
             executor = self._probed(job, prober)
             batch = self._batch(executor, job, prober)
+            activations = backend.activation_copies * executor.activation_bytes or prober.pixel_bytes()
         except TilerError:
             raise
         except Exception as error:
@@ -52,7 +54,9 @@ class WindowModel(Model):
             executor,
             heads=[replace(h, returns=self.returns or returns.get(h.name, h.returns)) for h in executor.heads],
             batch=batch,
-            weight_bytes=backend.weight_bytes,
+            weight_bytes=backend.weight_bytes + backend.library_bytes,
+            activation_bytes=activations,
+            probed_area=prober.largest_area * min(batch, 2),
         )
         if job.wants_labels and backend.makes_labels and not job.is_chip:
             return self._labelling(executor, calling)
@@ -65,7 +69,8 @@ class WindowModel(Model):
             raise GeometryError(
                 " ".join(["The model's halo cannot be derived.", *self.notes[-1:]])
                 + " Pass halo=, the number of pixels that it looks past each output pixel: 0 if it works pixel by "
-                "pixel, 1 for a 3x3 filter. If it looks at its whole input, or takes only one size, pass blend=."
+                "pixel, 1 for a 3x3 filter. If it looks at its whole input, or takes only one size, pass blend=. "
+                "If it gives one vector for each patch, pass that size as patch=."
             )
         return opaque.executor(prober, self._request, job, may_attend=bool(self.notes) and not job.halo)
 

@@ -4,9 +4,9 @@ import difflib
 import math
 import numbers
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from tiler.errors import OptionError
 
 T = TypeVar("T")
 _PREFIXES = ("", "k", "m", "g", "t")
+
+
+class Flag(NamedTuple):
+    """Annotates an option, which makes it a flag of the command line too."""
+
+    takes: str  # a key of tiler.cli.values.PARSERS, or "" for a switch
+    help: str
+    by_name: bool = False  # it may be repeated as NAME=VALUE, which gives a dict
 
 
 def known_options(function: str, given: Collection[str], known: Collection[str]) -> None:
@@ -72,3 +80,7 @@ def byte_count(name: str, value: Any) -> int:
 
 def describe_bytes(count: int) -> str:
     return f"{math.ceil(count / 2**20):,} MiB"
+
+
+def as_table(lines: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"{name:<14}{text}" for name, text in lines)

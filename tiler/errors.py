@@ -41,6 +41,10 @@ class SinkError(TilerError):
     """The output cannot be created or written."""
 
 
+class OutputExistsError(SinkError):
+    """A finished output is there already."""
+
+
 class ResumeError(SinkError):
     """The output has unfinished work that this run cannot take up."""
 

@@ -5,9 +5,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from tiler import arguments
+from tiler.arguments import Flag
 from tiler.errors import OptionError
 from tiler.geometry import Size
 from tiler.machine import usable_cpus
@@ -16,41 +17,49 @@ from tiler.models.loading import LoadOptions
 
 
 class OpenOptions(TypedDict, total=False):
-    axes: str | None
-    variable: str | None
-    level: int | None
-    nodata: Any
-    scale: Any
-    offset: Any
-    resolution: float | None
-    resampling: str | Sequence[str] | None
+    axes: Annotated[
+        str | None, Flag("TEXT", "The stored order, such as BHW, where the file does not say.", by_name=True)
+    ]
+    variable: Annotated[str | None, Flag("TEXT", "Which array of a container.", by_name=True)]
+    level: Annotated[int | None, Flag("N", "Of a pyramid, from 0.", by_name=True)]
+    nodata: Annotated[Any, Flag("N,...", "The stored value that means missing.", by_name=True)]
+    scale: Annotated[Any, Flag("N,...", "Values are stored * scale + offset.", by_name=True)]
+    offset: Annotated[Any, Flag("N,...", "Values are stored * scale + offset.", by_name=True)]
+    resolution: Annotated[
+        float | None, Flag("N", "The pixel size to read at, in map units or micrometres.", by_name=True)
+    ]
+    resampling: Annotated[
+        str | Sequence[str] | None, Flag("NAME,...", "nearest, bilinear, cubic, average and so on.", by_name=True)
+    ]
 
 
 class Options(LoadOptions, OpenOptions, total=False):
-    core: Any
-    threads: int | None
-    memory: int | str | None
-    bands: Any
-    fill: Any
-    mean: Any
-    std: Any
-    preprocess: Any
-    region: Any
-    mask: Any
-    output: str | Sequence[str]
-    classes: Any
-    threshold: float | None
-    dtype: Any
-    value_range: tuple[float, float] | None
-    blend: str | None
-    window: Any
-    overlap: Any
-    overwrite: bool
-    resume: bool | str
-    scratch: str | os.PathLike[str] | None
-    cog: bool
-    progress: bool | None
-    check: bool
+    core: Annotated[Any, Flag("N[,N]", "The pixels that a window keeps. Default: the fastest.")]
+    threads: Annotated[int | None, Flag("N", "Default: every CPU.")]
+    memory: Annotated[int | str | None, Flag("SIZE", "The most that the run may add, such as 500MiB.")]
+    bands: Annotated[Any, Flag("N,...", "The bands to use, counted from 0.", by_name=True)]
+    fill: Annotated[Any, Flag("N,...", "What a missing sample becomes. Default: the mean, or 0.", by_name=True)]
+    mean: Annotated[Any, Flag("N,...", "Subtracted: one number, or one for each band.", by_name=True)]
+    std: Annotated[Any, Flag("N,...", "Divided by, after that.", by_name=True)]
+    preprocess: Annotated[Any, Flag("FILE.py:NAME", "A per-pixel function or fitted transformer.", by_name=True)]
+    region: Annotated[Any, Flag("ROWS,COLUMNS", "Compute only this part, such as 100:200,300:400.")]
+    mask: Annotated[Any, Flag("PATH", "Compute only where this raster is not 0.")]
+    output: Annotated[str | Sequence[str], Flag("NAME,...", "logits (default), probabilities, labels or confidence.")]
+    classes: Annotated[Any, Flag("CLASS,...", "Each [VALUE=]NAME[#RRGGBB], or one .json file.")]
+    threshold: Annotated[float | None, Flag("N", "The cut that turns one channel into labels.")]
+    dtype: Annotated[Any, Flag("TEXT", "uint8, uint16, float16, float32 or float64.")]
+    value_range: Annotated[tuple[float, float] | None, Flag("N,N", "What the least and the greatest code stand for.")]
+    blend: Annotated[str | None, Flag("TEXT", "Accept seams: gaussian, cosine, constant or crop.")]
+    window: Annotated[Any, Flag("N[,N]", "The size of a blended window.")]
+    overlap: Annotated[Any, Flag("N[,N]", "Of blended windows, in pixels or as a fraction.")]
+    overwrite: Annotated[bool, Flag("", "Replace an existing output.")]
+    resume: Annotated[bool | str, Flag("", "Take up unfinished work (default), or start over.")]
+    scratch: Annotated[
+        str | os.PathLike[str] | None, Flag("PATH", "The folder for scratch files. Default: the output's.")
+    ]
+    cog: Annotated[bool, Flag("", "Write a Cloud Optimized GeoTIFF.")]
+    progress: Annotated[bool | None, Flag("", "A bar on stderr. Default: on a terminal.")]
+    check: Annotated[bool, Flag("", "Check a declared halo for seams (default).")]
 
 
 @dataclass(frozen=True)

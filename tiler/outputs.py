@@ -1,6 +1,8 @@
 """Pairs each product of a run with the sink that stores it."""
 
 import math
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,14 +10,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tiler.errors import OptionError, SinkError
+from tiler.errors import OptionError, OutputExistsError, SinkError
 from tiler.geometry import AXES, Size
+from tiler.io.overlap import check_path_apart
 from tiler.io.protocols import ResumableSink, Sink
 from tiler.io.raster import Raster
-from tiler.io.sinks import is_geotiff, make_sink
+from tiler.io.sinks import is_geotiff, is_url, local_path, make_sink
 from tiler.options import Settings
 from tiler.postprocessing import Product
 
+NAME = "{output}"  # in a path, stands for each output's name
 _LARGEST_CHUNK_SIDE = 1024
 _LARGEST_CHUNK_SPAN = 2048  # in input pixels
 
@@ -42,7 +46,12 @@ class Outputs:
     @property
     def scratch_folder(self) -> Path | None:
         """The caller's, or where the first file goes."""
-        return self._settings.scratch or next((_path(out).parent for out in self._targets if _is_path(out)), None)
+        return self._settings.scratch or next((local_path(out).parent for out in self._targets if _is_path(out)), None)
+
+    def require_apart(self, path: Path) -> None:
+        check_path_apart(path.absolute(), self._source)
+        if any(path.resolve().is_relative_to(_place(out)) for out in self._targets if _is_path(out)):
+            raise SinkError(f"{path} is an output of the run, or lies within one. Choose another name.")
 
     def grid(self, alignment: Size) -> Size:
         """Regions that end on multiples of this, in image pixels, hold whole chunks of every sink."""
@@ -74,8 +83,15 @@ class Outputs:
     def _checked(self) -> list[Output]:
         settings = self._settings
         options: dict[str, Any] = {"overwrite": settings.overwrite, "source": self._source, "scratch": settings.scratch}
-        pairs = zip(self._products, self._targets, strict=True)
-        return [Output(product, make_sink(out, product.spec, cog=settings.cog, **options)) for product, out in pairs]
+        outputs, existing = [], []
+        for product, out in zip(self._products, self._targets, strict=True):
+            try:
+                outputs.append(Output(product, make_sink(out, product.spec, cog=settings.cog, **options)))
+            except OutputExistsError as error:
+                existing.append(error)
+        if existing:  # the run counts as finished only if all of them do
+            raise SinkError(str(existing[0])) if outputs else existing[0]
+        return outputs
 
     def _placed(self, product: Product) -> Product:
         """With where it lies in the world, and the axes that the model does not take."""
@@ -100,21 +116,25 @@ class Outputs:
 
 
 def _targets(names: list[str], out: Any, is_dict: bool) -> list[Any]:
+    if isinstance(out, str | PathLike) and NAME in os.fsdecode(out):
+        out = {name: os.fsdecode(out).replace(NAME, re.sub(r"[^\w.-]|^\.", "_", name)) for name in names}
+        is_dict = True
     if out is None or not is_dict:
         return [out] * len(names)
     if not isinstance(out, Mapping) or set(out) != set(names):
-        raise SinkError(f"The run has the outputs {names}. Pass out as a dict with those keys, or choose with head=.")
-    places = [
-        _path(target).resolve() if _is_path(target) else id(target) for target in out.values() if target is not None
-    ]
+        raise SinkError(
+            f"The run has the outputs {names}. Put {NAME} in the path, pass a dict with those keys, "
+            "or choose with head=."
+        )
+    places = [_place(target) for target in out.values() if target is not None]
     if len(set(places)) < len(places):
         raise SinkError("Two entries of out are the same. Give each output a place of its own.")
     return [out[name] for name in names]
 
 
 def _is_path(out: Any) -> bool:
-    return isinstance(out, str | PathLike)
+    return isinstance(out, str | PathLike) and not is_url(out)
 
 
-def _path(out: Any) -> Path:
-    return Path(out).expanduser()
+def _place(out: Any) -> Any:
+    return local_path(out).resolve() if _is_path(out) else out.rstrip("/") if is_url(out) else id(out)

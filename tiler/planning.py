@@ -18,13 +18,15 @@ from tiler.geometry import AXES, Box, Span, describe_pair
 from tiler.io.protocols import OutputSpec
 from tiler.io.raster import Raster
 from tiler.journal import Done, Fingerprint, Journal
+from tiler.machine import release_free_memory
 from tiler.models.executor import Model, work_of
 from tiler.options import Options
 from tiler.outputs import Output
+from tiler.planner import Schedule
 from tiler.prediction import predict
 from tiler.recovery import Recovery
 from tiler.stats import Report, Stats, Tally
-from tiler.work import Schedule, Work
+from tiler.work import Work
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -39,11 +41,12 @@ class Plan:
         if one_window:  # which is another run than one in windows
             self._options = {**options, "core": work.settings.core}
         self._earlier = self._recovery(work.outputs.planned).earlier_work()
-        self._schedule = passes, copiers = work.scheduled(self._earlier.grid if self._earlier else None)
+        self._schedule = work.scheduled(self._earlier.grid if self._earlier else None)
+        passes, copiers = self._schedule.passes, self._schedule.copiers
 
         self.heads, self.geometry, self.padded_size = work.heads, work.heads[0].geometry, work.executor.size
         self.core, self.threads = passes[-1].tiling.core, max(plan.threads for plan in passes)
-        self.projected_bytes = max(plan.projected_bytes for plan in passes)
+        self.projected_bytes = self._schedule.projected_bytes
         self.regions = math.prod(work.planes) * passes[-1].tiling.region_count
         self.finished_regions = len(self._earlier.done) if self._earlier else 0
         copy_bytes = work.area_read(self._schedule).area * work.blocks.pixel_bytes if work.blocks and copiers else 0
@@ -64,6 +67,7 @@ class Plan:
             with Checkpoints(recovery.sinks, fingerprints, journal) if fingerprints else nullcontext() as checkpoints:
                 total = Execution(work, schedule, outputs, journal, checkpoints).run()
             computed = perf_counter()
+            release_free_memory()
             output = work.outputs.commit(outputs)
         end = perf_counter()
         total.seconds |= {"check": checked - start, "commit": end - computed, "total": end - start}
@@ -86,7 +90,7 @@ class Plan:
     @cached_property
     def stats(self) -> Stats:
         """As predicted, with nothing skipped."""
-        work, (passes, copiers) = self._work, self._schedule
+        work, passes, copiers = self._work, self._schedule.passes, self._schedule.copiers
         plane = Tally.sum(predict(plan, work.preprocessing, None if copiers else work.blocks) for plan in passes)
         if work.blocks and copiers:
             snapped = Box(*map(Span.snapped, work.area_read(self._schedule), work.blocks.copy_size))

@@ -30,6 +30,7 @@ class Product:
     """One array of the result."""
 
     head: Head
+    kind: str  # one of KINDS
     part: Box  # of the head
     spec: OutputSpec
     convert: Convert
@@ -46,6 +47,13 @@ class Product:
             return values, None
         blank = spec.dtype.type(spec.nodata or 0)
         return np.where(kept[(..., *[None] * (values.ndim - 2))], values, blank), kept if spec.has_mask else None
+
+    def working_bytes(self, has_gaps: bool) -> int:
+        """What `stored` allocates for each pixel."""
+        floats = math.prod(self.head.shape[2:]) * max(self.head.dtype.itemsize, 4)
+        copies = (self.convert is not np.asarray) * (1 if self.spec.is_labels else 2) + bool(self.spec.value_range)
+        is_cast = self.spec.dtype != self.head.dtype
+        return copies * (floats + 12) + (is_cast + has_gaps) * self.spec.pixel_bytes  # 12 for an index and flags
 
     def blank(self, box: Box) -> tuple[np.ndarray, np.ndarray | None]:
         """The same for pixels that were skipped."""
@@ -95,7 +103,7 @@ class Postprocessing:
                 name = head.name if not self.gives_dict else kind if is_alone else f"{head.name}.{kind}"
                 whole = OutputSpec(part.shape + head.shape[2:], head.dtype, name=name)
                 make = self._labels if kind == "labels" or head.is_reduced else self._values
-                products.append(Product(head, part, *make(head, kind, whole, has_gaps)))
+                products.append(Product(head, kind, part, *make(head, kind, whole, has_gaps)))
         return products
 
     def _values(self, head: Head, kind: str, spec: OutputSpec, has_gaps: bool) -> tuple[OutputSpec, Convert]:

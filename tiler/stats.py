@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tiler.arguments import as_table
 from tiler.geometry import Size
 from tiler.input_range import InputRange
 
@@ -41,9 +42,17 @@ class Report:
     resumed_regions: int = 0  # that an earlier run had finished
 
     def __repr__(self) -> str:
+        return as_table(self._lines())
+
+    def _repr_html_(self) -> str:
+        from tiler.pictures.notebook import table
+
+        return table(self._lines())
+
+    def _lines(self) -> list[tuple[str, str]]:
         stats, outputs = self.stats, self.output if isinstance(self.output, dict) else {"": self.output}
         shapes = (f"{name} {'x'.join(map(str, one.shape))} {one.dtype}" for name, one in outputs.items())
-        lines = [
+        return [
             *(("output", shape.strip()) for shape in shapes),
             ("model input", "from {:.6g} to {:.6g}".format(*self.input_range) if self.input_range else "no numbers"),
             ("windows", f"{stats.tiles:,}"),
@@ -52,7 +61,6 @@ class Report:
             *([] if self.seam_error is None else [("seam error", f"{self.seam_error:.3g}")]),
             ("seconds", ", ".join(f"{stage} {seconds:.3f}" for stage, seconds in stats.seconds.items())),
         ]
-        return "\n".join(f"{name:<14}{text}" for name, text in lines)
 
 
 @dataclass

@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -19,11 +19,15 @@ from tiler.models.seams import texture
 from tiler.options import Options, Settings
 from tiler.planning import Plan
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 _CORE = 64
 _FIRST_LOOK = 1024  # only its shape is used, to learn the geometry
 _PLACES_PER_AXIS = 7
 _PATCH = 32
 _STORING = ("region", "mask", "output", "classes", "threshold", "dtype", "value_range", "cog")
+IGNORED_OPTIONS = (*_STORING, "overwrite", "resume", "client", "check", "progress")
 _TILING = ("core", "halo", "memory", "blend", "window", "overlap")
 
 
@@ -37,6 +41,7 @@ class Comparison:
     mean_error: float
     magnitude: float  # the largest finite one, in what it is compared with
     label_disagreement: float | None  # the share of pixels; None if the head holds neither scores nor labels
+    errors: np.ndarray = field(repr=False, compare=False)  # rows x columns: the largest over the channels
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,20 @@ class Verification:
     windows: int
     comparisons: tuple[Comparison, ...]
     notes: tuple[str, ...]
+    source: Raster = field(compare=False)
+
+    def picture(self) -> "Image":
+        """The crop, beside a map of each comparison's errors."""
+        from tiler.pictures.error_maps import draw_error_maps
+
+        errors = {f"Error of {one.head} against {one.against}": one.errors for one in self.comparisons}
+        return draw_error_maps(_cropped(self.source, self.crop), errors, self._title)
+
+    @property
+    def _title(self) -> str:
+        return (
+            f"The crop {self.crop}, in {self.windows} window{'s' * (self.windows > 1)} on the {self.executor} executor"
+        )
 
     def __repr__(self) -> str:
         rows = [("head", "against", "largest error", "mean error", "largest value", "labels that differ")]
@@ -57,10 +76,7 @@ class Verification:
             rows.append((one.head, one.against, next(numbers), next(numbers), next(numbers), share))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        title = (
-            f"The crop {self.crop}, in {self.windows} window{'s' * (self.windows > 1)} on the {self.executor} executor"
-        )
-        return "\n".join([title, *table, *self.notes])
+        return "\n".join([self._title, *table, *self.notes])
 
 
 def verify(model: Any, source: Any, **options: Unpack[Options]) -> Verification:
@@ -72,7 +88,7 @@ def verify(model: Any, source: Any, **options: Unpack[Options]) -> Verification:
     """
     loaded, raster, options = resolve("verify", model, source, options)
     raster = raster.plane((0,) * len(raster.further_axes))
-    tiled: Any = {name: value for name, value in options.items() if name not in _STORING}
+    tiled: Any = {name: value for name, value in options.items() if name not in IGNORED_OPTIONS}
     tiled |= {"check": False, "progress": False}  # seams are measured here
     settings = Settings.of(tiled)
     size, tiled["core"] = _crop_size_and_core(loaded, raster, tiled, settings)
@@ -99,7 +115,7 @@ def verify(model: Any, source: Any, **options: Unpack[Options]) -> Verification:
             chip = Plan(loaded, _cropped(raster, _textured(raster, window)), None, tiled)
             comparisons += compare(chip, chip.run().output)
             notes.append(f"{against} fails on the whole crop, so it is compared on {describe_pair(window)} px alone.")
-    return Verification(executor, crop, report.stats.tiles, tuple(comparisons), tuple(notes))
+    return Verification(executor, crop, report.stats.tiles, tuple(comparisons), tuple(notes), raster)
 
 
 def _crop_size_and_core(model: Model, raster: Raster, options: Options, settings: Settings) -> tuple[Size, Size | None]:
@@ -156,4 +172,7 @@ def _comparison(head: Head, against: str, actual: np.ndarray, expected: np.ndarr
         rule = LabelRule.of(head)
         disagreement = float(np.mean(rule.apply(actual) != rule.apply(expected)))
     mean = float(errors.sum()) / actual.size
-    return Comparison(head.name, against, float(errors.max(initial=0)), mean, magnitude, disagreement)
+    everywhere = np.zeros(actual.shape)
+    everywhere[differs] = errors
+    by_pixel = np.atleast_3d(everywhere).max(axis=2)
+    return Comparison(head.name, against, float(by_pixel.max()), mean, magnitude, disagreement, by_pixel)

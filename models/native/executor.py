@@ -26,11 +26,9 @@ from tiler.models.native.rings import Arena
 from tiler.models.native.scratch import Scratch, ScratchPlan
 from tiler.models.native.stages import split_into_stages
 from tiler.models.native.statistics import ImageTotals, Partial, Totals, combine, kernel_for
-from tiler.models.native.stream_pass import StreamPass
+from tiler.models.native.stream_pass import MAX_PROGRAMS, StreamPass
 from tiler.models.native.target import Target
 from tiler.models.operations import Constant, Statistic
-
-MAX_PROGRAMS = 6  # a row of cores needs three: its two ends, and all between
 
 
 class NativeModel(Model):
@@ -39,7 +37,7 @@ class NativeModel(Model):
     def __init__(self, lowered: Lowered, target: Target, weight_bytes: int) -> None:
         self.lowered, self.target, self.weight_bytes = lowered, target, weight_bytes
         self.geometry = next(iter(lowered.geometries.values()))
-        self.declared_size = lowered.graph.declared_size
+        self.graph, self.declared_size = lowered.graph, lowered.graph.declared_size
         operations = (node.operation for node in lowered.graph.nodes)
         accumulators = [kernel_for(operation) for operation in operations if isinstance(operation, Statistic)]
         self.kernels = load_kernels(
@@ -66,6 +64,9 @@ class NativeExecutor:
         ]
         self.scratch_plan = ScratchPlan(self.graph, stages)
         self.scratch_bytes = sum(self.scratch_plan.file_bytes)
+
+    def trial_bytes(self, core: Size | None) -> int:
+        return 0
 
     def check_seams(self, core: Size, read: Read) -> None:
         """The geometry is derived, so there is nothing to sample."""
@@ -121,6 +122,9 @@ class NativeSession:
             name: np.frombuffer(base64.b64decode(text), "<f8") for name, text in state["statistics"].items()
         }
         return True
+
+    def release(self) -> None:
+        self._idle = []
 
     def stop(self) -> None:
         self.is_stopped = True

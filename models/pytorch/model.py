@@ -1,6 +1,5 @@
 """A module, on the best executor that gives what it gives at each job's size."""
 
-import contextlib
 import threading
 from dataclasses import replace
 
@@ -55,6 +54,7 @@ class TorchModel(Model):
                 export, size = self._export_for(job)
             except UnsupportedError as failure:
                 self._used[used_for] = None
+                self._require_to_run(job)
                 return self._adopt(self._unseen(failure)).prepare(job)
             self._used[used_for] = export
             return self._adopt(self._model_of(export)).prepare(replace(job, padded=size))
@@ -95,12 +95,24 @@ class TorchModel(Model):
         ):
             require_bands(likely, job)
 
+    def _require_to_run(self, job: Job) -> None:
+        """A halo is no use to a module that fails on any size, as it does on the wrong bands."""
+        if job.halo is None and not job.is_one_window and self._failure(job.shape[2], _EXAMPLE):
+            failure = self._failure(job.shape[2], job.shape[:2])
+            if failure and not isinstance(failure, TilerError):
+                raise self._backend.refusal(failure) from failure
+
     def _takes(self, bands: int, size: Size) -> bool:
+        return self._failure(bands, size) is None
+
+    def _failure(self, bands: int, size: Size) -> Exception | None:
         """Tried on a small size with the same remainders."""
         rows, columns = (min(length, _STAND_IN + length % _STAND_IN) for length in size)
-        with contextlib.suppress(Exception):
-            return bool(self._called_on(noise((rows, columns, bands), self._backend.input_dtype), Calling()))
-        return False
+        try:
+            self._called_on(noise((rows, columns, bands), self._backend.input_dtype), Calling())
+        except Exception as error:
+            return error
+        return None
 
     def _called_on(self, pixels: np.ndarray, calling: Calling) -> Results:
         return next(self._backend.infer(calling, [pixels[None]]))

@@ -1,0 +1,1 @@
+"""Pictures of inputs, results, errors and plans."""
