@@ -16,7 +16,6 @@ from tiler.errors import SourceError, TilerError
 from tiler.geometry import Box, Size
 from tiler.io import pyramids
 from tiler.io.band_stack import PIECE_BYTES, StackSource
-from tiler.io.deflate_tiff import DeflateSource
 from tiler.io.gdal_source import open_gdal
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.layout import FURTHER_AXES, Layout, find_layout
@@ -25,7 +24,9 @@ from tiler.io.protocols import FurtherAxis, Source
 from tiler.io.pyramids import PixelSize
 from tiler.io.raster import Raster
 from tiler.io.raw_source import RawArray, RawFile
+from tiler.io.tiff_blocks import TiffBlockSource
 from tiler.io.tiff_reader import open_tiff
+from tiler.io.tiff_strips import STREAMING_BYTES, has_huge_strips, spooled_page
 from tiler.io.values import Declared, with_values
 from tiler.io.variables import COPIES_WHILE_DECODING
 
@@ -192,9 +193,11 @@ def _raster(name: str, level: Any, file: RawFile, path: Path) -> Raster:
         numbers = numbers[..., None]
     layout = find_layout(name, (*_size(level), key.samplesperpixel), key.dtype, None)
     _ = key.decode  # which tifffile makes on first use, from the open file
+    stored = layout._replace(axes="BHW" if key.planarconfig == 2 else "HWB")
+    spools = [spooled_page(page, stored, file) for page in pages] if has_huge_strips(key) else []
 
     def plane_source(index: tuple[int, ...]) -> Source:
-        sources = [_page_source(pages[number], layout, file) for number in numbers[index]]
+        sources = [spools[n].source(stored) if spools else _page_source(pages[n], stored, file) for n in numbers[index]]
         return sources[0] if len(sources) == 1 else StackSource(sources)
 
     source = plane_source((0,) * len(axes))
@@ -206,7 +209,10 @@ def _raster(name: str, level: Any, file: RawFile, path: Path) -> Raster:
         is_labels=key.photometric == PALETTE,
         alpha_band=key.samplesperpixel + alphas[0] if alphas else None,
         resident_bytes=INDEX_BYTES_PER_TILE * len(pages) * len(key.dataoffsets),
-        bytes_per_reader=COPIES_WHILE_DECODING * block_bytes + PIECE_BYTES * (numbers.shape[-1] > 1),
+        spools=tuple(spools),
+        bytes_per_reader=COPIES_WHILE_DECODING * block_bytes
+        + PIECE_BYTES * (numbers.shape[-1] > 1)
+        + STREAMING_BYTES * bool(spools),
         further_axes=tuple(
             FurtherAxis(FURTHER_AXES.get(axis, axis.lower()), size)
             for axis, size in zip(axes, numbers.shape, strict=False)
@@ -224,11 +230,10 @@ def _is_whole(page: Any) -> bool:
 def _page_source(page: Any, layout: Layout, file: RawFile) -> Source:
     key = page.keyframe
     if key.is_final and not key.is_tiled:  # uncompressed, and often in a single strip
-        stored = layout._replace(axes="BHW" if key.planarconfig == 2 else "HWB")
         dtype = layout.dtype.newbyteorder(page.parent.byteorder)
-        return RawArray.packed(file, page.dataoffsets[0], stored.stored(*layout.shape), dtype).source(stored)
+        return RawArray.packed(file, page.dataoffsets[0], layout.stored(*layout.shape), dtype).source(layout)
     blocks = (key.tilelength, key.tilewidth) if key.is_tiled else (key.rowsperstrip, key.imagewidth)
-    return DeflateSource(_Blank(layout, blocks), page, file)
+    return TiffBlockSource(_Blank(layout, blocks), page, file)
 
 
 class _Blank:

@@ -14,7 +14,7 @@ from tests.children import output_of, start
 from tests.graphs import box, conv, image, model, noise
 from tests.io import writers
 from tiler import decoding
-from tiler.io.deflate_tiff import DeflateSource
+from tiler.io.tiff_blocks import TiffBlockSource
 
 BOX9 = model(box(image(2), 9))
 PIXELS = noise(1100, 2600, 2)
@@ -118,13 +118,13 @@ def test_further_axes_are_looped_over_and_kept():
 def test_each_strip_of_a_geotiff_is_decoded_once(tmp_path, monkeypatch):
     pixels = np.broadcast_to(np.arange(2048, dtype=np.uint8)[:, None, None], (2048, 8192, 4))
     path = writers.gdal(tmp_path / "strips.tif", pixels, compress="deflate", blockysize=1, photometric="minisblack")
-    decodes, read_block = Counter(), DeflateSource._read_block
+    decodes, read_block = Counter(), TiffBlockSource._read_block
 
     def counted(self, part, *others):
         decodes[part.rows.start] += 1
         read_block(self, part, *others)
 
-    monkeypatch.setattr(DeflateSource, "_read_block", counted)
+    monkeypatch.setattr(TiffBlockSource, "_read_block", counted)
     result = tiler.run(lambda x: x[..., 0], path, core=96, halo=4, check=False, threads=2)
     assert_array_equal(result, pixels[..., 0])
     assert len(decodes) == 2048 and decodes.total() <= 1.1 * 2048

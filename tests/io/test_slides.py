@@ -12,7 +12,7 @@ from PIL import Image
 import tiler
 from tests.io import writers
 from tiler.errors import OptionError, SourceError
-from tiler.io.deflate_tiff import DeflateSource
+from tiler.io.tiff_blocks import TiffBlockSource
 
 RGB = np.random.default_rng(0).integers(0, 256, (963, 1202, 3), np.uint8)
 LEVELS = [RGB, RGB[:960:4, :1200:4], RGB[:960:8, :1200:8]]
@@ -201,14 +201,14 @@ def test_the_share_of_a_huge_mask_is_sampled(slide):
 
 
 def test_only_kept_tiles_are_decoded_and_on_several_threads(slide, monkeypatch):
-    decoded, decode, both = [], DeflateSource._read_block, threading.Barrier(2, timeout=20)
+    decoded, decode, both = [], TiffBlockSource._read_block, threading.Barrier(2, timeout=20)
 
     def counted(self, part, *arguments):
         decoded.append((part.rows.start // 240, part.columns.start // 240))
         both.wait()
         decode(self, part, *arguments)
 
-    monkeypatch.setattr(DeflateSource, "_read_block", counted)
+    monkeypatch.setattr(TiffBlockSource, "_read_block", counted)
     mask = np.zeros(RGB.shape[:2], bool)
     mask[40:200, 40:200] = mask[760:900, 760:900] = True
     tiler.run(np.float32, slide, halo=0, mask=mask, threads=2, check=False)
