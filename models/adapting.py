@@ -1,7 +1,7 @@
 """Makes a model of several inputs, constants or time steps into one that takes a single image."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,6 +28,10 @@ class Adapter:
         """The inputs that it takes, or None if only data will show."""
         return None if self.request.takes_time or len(self.parameters.rasters(self.request.constants)) > 1 else ()
 
+    def ordered(self, names: Collection[Any]) -> list[Any]:
+        """The inputs' names, in the order in which they are stacked."""
+        return sorted(names)
+
     def checked(self, inputs: Inputs) -> Inputs:
         """With only what bears on the adapted model."""
         self.parameters.require_given(inputs, self.request.constants)
@@ -36,8 +40,7 @@ class Adapter:
     def adapted(self, inputs: Inputs) -> tuple[Any, str | None]:
         """The model of one image, and its layout."""
         raise OptionError(
-            f"A {type(self.model).__name__} takes one raster, without constants= or time steps. "
-            "Pass a function that calls it."
+            f"A {type(self.model).__name__} takes no constants= or time steps. Pass a function that calls it."
         )
 
 

@@ -23,10 +23,12 @@ class Calling:
     labels: Mapping[str, LabelRule] = field(default_factory=dict)  # for the heads that are wanted only as labels
     gives_vectors: bool = False  # one for each window, which is a patch
 
-    def arranged(self, head: str, result: Any, layout: str, permute: Callable[..., Any] = np.transpose) -> Any:
-        """To batch x rows x columns, and x channels if it has them. `layout` is that of the model's input."""
+    def arranged(
+        self, head: str, result: Any, layout: str, count: int, permute: Callable[..., Any] = np.transpose
+    ) -> Any:
+        """To batch x rows x columns, and x channels if it has them. The model was given `count` windows in `layout`."""
         if self.gives_vectors:
-            return from_vectors(result, layout)
+            return from_vectors(result, layout, count)
         return from_layout(result, self.layouts.get(head, layout), permute)
 
 
@@ -34,6 +36,8 @@ class Backend:
     name: str
     input_dtype: np.dtype[Any] | None = None  # None takes the data's own
     weight_bytes = 0
+    library_bytes = 0  # of code that is paged in, and of caches, once it runs
+    activation_copies = 3  # of the tensors that are alive: itself, in another layout, and the holes in its pool
     declared_size: Size | None = None
     is_serial = False
     makes_labels = False
@@ -59,7 +63,7 @@ class FunctionBackend(Backend):
     name = "function"
 
     def __init__(self, function: Callable[[np.ndarray], Any], request: Request) -> None:
-        self._function, self._request, self._layout = function, request, request.layout or "HWC"
+        self._function, self._request, self._layout = function, request, request.function_layout
         if request.executor or request.device != "cpu":
             raise OptionError("A function is called as it is, so it takes no executor= or device=. Omit them.")
         if (request.batch or 1) > 1 and "N" not in self._layout:
@@ -73,4 +77,4 @@ class FunctionBackend(Backend):
             if not arrays or any(array.dtype.kind not in "fiub" for array in arrays.values()):
                 given = getattr(result, "dtype", type(result).__name__)
                 raise ModelError(f"The function returned {given}, not real numbers. Return an array of them.")
-            yield {name: calling.arranged(name, array, self._layout) for name, array in arrays.items()}
+            yield {name: calling.arranged(name, array, self._layout, len(windows)) for name, array in arrays.items()}

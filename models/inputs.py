@@ -9,7 +9,7 @@ from tiler.errors import ModelError, OptionError
 
 
 class StackedInput(NamedTuple):
-    """One input's share of the stack. Inputs follow in order of name, and each one's time steps in order."""
+    """One input's share of the stack. Inputs follow in the adapter's order, and each one's time steps in order."""
 
     name: str | None  # None for a lone raster
     bands: int  # of each step

@@ -1,6 +1,6 @@
 """Between our rows x columns x channels and the axes that a model takes and gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ TIME_LAYOUTS = tuple(
 )
 # "1" is the one channel of a network that slides along the bands. Each is likeliest first.
 SPECTRUM_LAYOUTS = ("NC", "N1C", "NC1")
+SERIES_LAYOUTS = ("NCT", "NTC", "NT")  # of one pixel
 PATCH_LAYOUTS = ("NCHW", "N1CHW", "NHWC", "NHWC1", "N1HWC")
 ONLY_HEAD = "output"
 
@@ -36,6 +37,13 @@ def layout_shape(shape: tuple[Any, ...], layout: str) -> tuple[Any, ...]:
     return tuple((*shape, 1)["NHWC1".index(letter)] for letter in layout)
 
 
+def fits(lengths: Sequence[int | None] | None, layout: str, shape: tuple[int | None, ...]) -> bool:
+    """Whether an input's declared lengths allow rows x columns x bands in that layout. None allows anything."""
+    wanted = layout_shape((None, *shape), layout)
+    pairs = zip(lengths or (), wanted, strict=False)
+    return len(lengths or wanted) == len(wanted) and all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+
 def from_layout(result: Any, layout: str, permute: Callable[[Any, list[int]], Any] = np.transpose) -> Any:
     """To batch x rows x columns, and x channels if the result has such an axis. It may be a framework's tensor."""
     with_channels = {"HW": "HWC", "NHW": "NCHW"}.get(layout, layout)
@@ -50,15 +58,16 @@ def from_layout(result: Any, layout: str, permute: Callable[[Any, list[int]], An
     )
 
 
-def from_vectors(result: Any, layout: str) -> Any:
-    """A value or vector for each patch, as a map of one pixel."""
-    result = result if "N" in layout else result[None]
-    if not result.ndim or sum(length > 1 for length in result.shape[1:]) > 1:
+def from_vectors(result: Any, layout: str, count: int) -> Any:
+    """A value or vector for each of `count` patches, as a map of one pixel. `squeeze()` drops a batch of one."""
+    shape = tuple(result.shape)
+    result = result if "N" in layout and (count > 1 or shape[:1] == (1,)) else result[None]
+    if result.shape[:1] != (count,) or sum(length > 1 for length in result.shape[1:]) > 1:
         raise ModelError(
-            f"The model returned an array of shape {tuple(result.shape)}, and not one vector for each patch. "
+            f"The model returned an array of shape {shape}, and not one vector for each patch in a batch of {count}. "
             "If it gives a map, omit patch=."
         )
-    return result.reshape(len(result), 1, 1, *[-1] * (result.ndim > 1))
+    return result.reshape(count, 1, 1, *[-1] * (result.ndim > 1))
 
 
 def named_results(result: Any, prefix: str = "") -> dict[str, Any]:

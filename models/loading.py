@@ -10,6 +10,7 @@ from tiler import arguments
 from tiler.errors import ModelError, OptionError
 from tiler.models.adapting import Adapter, FunctionAdapter, load_adapted
 from tiler.models.backend import FunctionBackend
+from tiler.models.estimators.adapting import EstimatorAdapter
 from tiler.models.executor import Model
 from tiler.models.identity import is_module
 from tiler.models.onnx_adapting import OnnxAdapter
@@ -34,10 +35,17 @@ def load(model: Any, **options: Unpack[LoadOptions]) -> Model:
         if given:
             raise OptionError(f"{given[0]}= cannot change a model that is already loaded. Pass it to tiler.load.")
         return model
-    return load_adapted(_adapter(model, Request.of(options)), _load_one)
+    return load_as(model, Request.of(options))
+
+
+def load_as(model: Any, request: Request) -> Model:
+    """It also takes what an adapter holds, so that another process can load the same."""
+    return load_adapted(_adapter(model, request), _load_one)
 
 
 def _adapter(model: Any, request: Request) -> Adapter:
+    if isinstance(model, OnnxFile):
+        return OnnxAdapter(model, request)
     if isinstance(model, str | os.PathLike):
         return OnnxAdapter(OnnxFile.read(Path(model).expanduser()), request)
     if type(model).__name__ == "ModelProto":
@@ -46,7 +54,13 @@ def _adapter(model: Any, request: Request) -> Adapter:
         from tiler.models.pytorch.adapting import TorchAdapter
 
         return TorchAdapter(model, request)
+    if _is_estimator(model):
+        return EstimatorAdapter(model, request)
     return FunctionAdapter(model, request) if callable(model) else Adapter(model, request)
+
+
+def _is_estimator(model: Any) -> bool:
+    return hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
 
 
 def _load_one(model: Any, request: Request) -> Model:
@@ -78,7 +92,7 @@ def _loader(model: Any, request: Request) -> tuple[str | None, Callable[[Request
 
         exporter = Exporter(model, request)
         return "torch", lambda request: TorchModel(exporter, request)
-    if hasattr(model, "__sklearn_tags__") and not isinstance(model, type):
+    if _is_estimator(model):
         from tiler.models.estimators.model import EstimatorModel
 
         return None, lambda request: EstimatorModel(model, request)

@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from tiler.errors import ModelError, OptionError
 from tiler.models import cache
 from tiler.models.adapting import Adapter
 from tiler.models.inputs import Inputs, Parameters, StackedInput, stack_layout
+from tiler.models.layouts import fits
 from tiler.models.onnx_file import OnnxFile
 from tiler.models.onnx_import.signature import GraphInput, ImageInput, graph_inputs
 from tiler.models.request import Request
@@ -70,8 +72,12 @@ class OnnxAdapter(Adapter):
 
     @cached_property
     def _layout(self) -> str:
+        if self.request.layout:
+            return self.request.layout
         inputs = (self._inputs[name] for name in self._rasters)
-        return self.request.layout or max(inputs, key=lambda one: len(one.lengths or ())).as_image().layouts[0]
+        fullest, patch = max(inputs, key=lambda one: len(one.lengths or ())), self.request.patch
+        fitting = [one for one in self.request.patch_layouts if patch and fits(fullest.lengths, one, (*patch, None))]
+        return (fitting or fullest.as_image().layouts)[0]
 
     def _image(self, name: str) -> tuple[ImageInput, str]:
         """With its layout. One that has fewer axes than the model's layout lacks time, or else channels too."""
@@ -102,8 +108,9 @@ class _AdaptedFile(OnnxFile):
 
 def cached_inputs(file: OnnxFile) -> list[GraphInput]:
     key = cache.key("inputs", file.digest, cache.source_digest("onnx_import/signature.py"))
-    path = cache.find(key) or cache.store(key, [json.dumps(graph_inputs(file.parsed())).encode()])
-    return [GraphInput(*fields) for fields in json.loads(path.read_bytes())]
+    found = cache.find(key, Path.read_bytes)
+    data = found or cache.store(key, [json.dumps(graph_inputs(file.parsed())).encode()], Path.read_bytes)
+    return [GraphInput(*fields) for fields in json.loads(data)]
 
 
 def _require_fit(one: StackedInput, image: ImageInput, layout: str) -> None:

@@ -18,6 +18,7 @@ _FATAL_ONLY = 4  # its errors reach the caller as exceptions
 
 class OnnxRuntimeBackend(Backend):
     name = "onnxruntime"
+    library_bytes = 24 << 20
 
     def __init__(
         self, model: onnx.ModelProto, heads: Sequence[str], layout: str | None, device: str, reason: str = ""
@@ -61,7 +62,7 @@ class OnnxRuntimeBackend(Backend):
             windows = np.resize(windows, (self._fixed_batch, *windows.shape[1:]))
         results = session.run(None, {self._input: np.ascontiguousarray(to_layout(windows, self._layout))})
         return {
-            name: calling.arranged(name, np.asarray(result), self._layout)[:count]
+            name: calling.arranged(name, np.asarray(result), self._layout, len(windows))[:count]
             for name, result in zip(self._heads, results, strict=True)
         }
 

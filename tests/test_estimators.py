@@ -26,6 +26,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tiler
+from tests.patch_networks import patches_of
 from tiler.errors import ModelError, OptionError, SeamError
 
 RANDOM = np.random.default_rng(0)
@@ -274,9 +275,36 @@ def test_a_pipeline_that_scales_by_its_input_is_refused():
         pixelwise(classifier)
 
 
-def test_a_dict_of_inputs_is_refused():
-    with pytest.raises(OptionError, match="takes one raster"):
-        tiler.run(GaussianNB().fit(X, Y), {"before": IMAGE[..., :2], "after": IMAGE[..., 2:]})
+def test_a_dict_gives_the_features_in_its_own_order():
+    classifier = forest().fit(X, Y)
+    source = {"optical": IMAGE[..., :4] * 2, "height": IMAGE[..., 4:]}
+    result = tiler.run(classifier, source, std={"optical": 2})
+    assert_array_equal(result.reshape(-1, 3), classifier.predict_proba(PIXELS))
+    with pytest.raises(OptionError, match="takes no constants="):
+        tiler.run(classifier, source, constants={"year": 2024})
+
+
+def test_a_dict_is_matched_to_the_columns_that_it_names():
+    names = list("edcab")
+    classifier = GaussianNB().fit(pd.DataFrame(X, columns=names), Y)
+    source = {name: IMAGE[..., names.index(name)] for name in "bacde"}
+    expected = classifier.predict(pd.DataFrame(PIXELS, columns=names))
+    assert_array_equal(tiler.run(classifier, source, output="labels").ravel(), expected)
+
+
+@pytest.mark.parametrize(("patch", "step"), [(3, 1), ((2, 5), (1, 2)), (4, 4), (2, 11), (1, 3)])
+def test_the_features_of_a_patch_are_its_rows_columns_and_bands(patch, step):
+    patches = patches_of(IMAGE, patch, step)
+    features = patches.reshape(-1, patches[0, 0].size)
+    classifier = forest().fit(features, features[:, 0] > features[:, -1])
+    expected = classifier.predict_proba(features).reshape(*patches.shape[:2], 2)
+    loaded = tiler.load(classifier, patch=patch, step=step)
+    assert_array_equal(tiler.eager(loaded, IMAGE), expected)
+    for core in (None, tuple(3 * np.broadcast_to(step, 2))):
+        plan = tiler.plan(loaded, IMAGE, core=core, threads=2)
+        report = plan.run()
+        assert_array_equal(report.output, expected)
+        assert report.stats.read_pixels == plan.stats.read_pixels
 
 
 def test_preprocess_eager_and_verify():
@@ -296,7 +324,7 @@ def test_preprocess_eager_and_verify():
         (cluster.DBSCAN().fit(X), {}, ModelError, "no predict or transform"),
         (KNeighborsClassifier().fit(X, np.c_[NAMES[Y], NAMES[Y]]), {}, ModelError, "not numbers"),
         (GaussianNB().fit(X, Y), {"device": "cuda"}, OptionError, "no device="),
-        (GaussianNB().fit(X, Y), {"patch": 3}, OptionError, "bands of one pixel"),
+        (GaussianNB().fit(X, Y), {"patch": 3}, ModelError, "5 features, but is given 45: a patch of 9 pixels"),
         (GaussianNB().fit(X, Y), {"returns": "logits"}, OptionError, "returns probabilities"),
         (GaussianNB().fit(X, Y), {"blend": "gaussian", "window": 16}, OptionError, "pixel by pixel"),
         (GaussianNB().fit(X, Y), {"output": "labels", "threshold": 0.3}, OptionError, "FixedThresholdClassifier"),

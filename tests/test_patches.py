@@ -1,4 +1,5 @@
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given
@@ -163,6 +164,128 @@ def test_hybridsn_runs_dense():
     assert all(one.largest_error < 1e-5 * one.magnitude for one in tiler.verify(plan.model, pixels).comparisons)
 
 
+class Written(nn.Module):
+    """A convolution and a dense layer, with `between` as someone wrote it."""
+
+    def __init__(self, between, after=lambda scores: scores, width=3):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv, self.dense, self.between, self.after = nn.Conv2d(3, 4, 3), nn.LazyLinear(width), between, after
+
+    def forward(self, x):
+        return self.after(self.dense(self.between(x, self.conv(x).relu())))
+
+
+def exported(module, path, example, is_dynamic):
+    axes = {"x": {0: "batch"}} if is_dynamic else None
+    torch.onnx.export(module, (example,), path, dynamo=False, input_names=["x"], dynamic_axes=axes)
+    return path
+
+
+BETWEEN = {
+    "squeezed": lambda x, y: nn.functional.adaptive_avg_pool2d(y, 1).squeeze(),
+    "centre": lambda x, y: y[:, :, 2, 1],
+    "off centre": lambda x, y: y[:, :, 1:4:2, -3:-1].flatten(1),
+    "one row": lambda x, y: y[:, :, 3:4].reshape(y.size(0), -1),
+    "row by row": lambda x, y: y.mean(-1).amax(-1) + y.sum(2, keepdim=True)[..., 0, 1],
+    "two branches": lambda x, y: torch.cat([x[:, :, 3, 3], y.permute(0, 2, 3, 1).flatten(1), x.flatten(1)], 1),
+    "scaled by place": lambda x, y: y.view(y.size(0), -1) * torch.linspace(1, 2, 80),
+    "groups in the batch": lambda x, y: y.view(y.size(0) * 2, -1, 5, 4).amax(1).view(y.size(0), -1),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", BETWEEN)
+@pytest.mark.parametrize(("batch", "is_dynamic", "step"), [(2, True, 1), (2, False, (2, 1))])
+def test_idioms_of_published_networks_run_dense(name, batch, is_dynamic, step, tmp_path):
+    module, pixels = Written(BETWEEN[name]).eval(), noise(9, 11, 3)
+    expected = by_torch(module, pixels, (7, 6), step)
+    path = exported(module, tmp_path / "net.onnx", torch.zeros(batch, 3, 7, 6), is_dynamic)
+    plan = tiler.plan(path, pixels, patch=(7, 6), step=step, core=4)
+    assert "one dense network" in str(plan)
+    assert_close(plan.run().output, expected)
+    assert_close(tiler.run(path, pixels, patch=(7, 6), step=step, executor="onnxruntime"), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("executor", [None, "torch"])
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [({}, (3,)), ({"after": torch.squeeze, "width": 1}, ()), ({"after": lambda y: y.log_softmax(1)}, (3,))],
+)
+def test_a_squeeze_that_drops_a_batch_of_one(options, shape, executor):
+    module, pixels = Written(BETWEEN["squeezed"], **options).eval(), noise(5, 7, 3)
+    expected = by_torch(module, pixels, 5).reshape(5, 7, *shape)
+    assert_close(tiler.run(module, pixels, patch=5, core=2, executor=executor), expected)
+
+
+def test_a_module_that_squeezes_its_pixel_to_a_spectrum():
+    class Spectral(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x.squeeze(dim=-1).squeeze(dim=-1).unsqueeze(1))
+
+    module, pixels = Spectral(nn.Conv1d(1, 4, 3), nn.Flatten(), nn.Linear(28, 3)).eval(), noise(5, 7, 9)
+    assert_close(tiler.run(module, pixels, patch=1, executor="native"), by_torch(module, pixels, 1))
+
+
+def test_a_map_scaled_by_its_row_means_runs_in_batches():
+    net, pixels = Net.of(3, 7, 7).conv(4, [3, 3]), noise(6, 8, 3)
+    net = net.then("Mul", net.pool("Average", [1, 5]).value).dense(2)
+    assert_close(tiler.run(net.proto, pixels, patch=7), patch_by_patch(net.proto, pixels, 7))
+    with pytest.raises(tiler.TilerError, match="pooled from that patch"):
+        tiler.load(net.proto, patch=7, executor="native")
+
+
+def test_far_apart_patches_are_read_in_small_windows():
+    image = np.broadcast_to(np.float32(0), (40_000, 40_000, 3))
+    batched = tiler.plan(lambda batch: batch[:, 1, 1], image, patch=3, step=500, layout="NHWC")
+    assert batched.stats.max_read_bytes < 32 << 20
+
+
+class Fusion(nn.Module):
+    def __init__(self, first, second):
+        super().__init__()
+        self.first, self.second, self.dense = first, second, nn.LazyLinear(3)
+
+    def forward(self, cube, height, gain=1.0):
+        return self.dense(torch.cat([self.first(cube).flatten(1), self.second(height).flatten(1)], 1)) * gain
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("layers", "patch", "arrange"),
+    [
+        ((nn.Linear(3, 4), nn.Linear(1, 2)), 1, lambda x: x[..., 0, 0]),
+        ((nn.Conv3d(1, 2, (2, 3, 3)), nn.Conv3d(1, 2, (1, 3, 3))), 5, lambda x: x[:, None]),
+    ],
+)
+def test_the_layout_of_several_inputs_is_found(layers, patch, arrange, tmp_path):
+    module, pixels = Fusion(*layers).eval(), noise(6, 7, 4)
+    expected = by_torch(lambda x: module(arrange(x[:, :3]), arrange(x[:, 3:])), pixels, patch)
+    example = tuple(arrange(torch.zeros(1, bands, patch, patch)) for bands in (3, 1))
+    module.forward = lambda cube, height: Fusion.forward(module, cube, height)
+    torch.onnx.export(module, example, tmp_path / "net.onnx", dynamo=False, input_names=["cube", "height"])
+    del module.forward
+    source = {"height": pixels[..., 3:], "cube": pixels[..., :3]}
+    assert_close(tiler.run(tmp_path / "net.onnx", source, patch=patch, executor="native"), expected)
+    assert_close(tiler.run(module, source, patch=patch, constants={"gain": 2.0}, executor="torch"), 2 * expected)
+
+
+def test_constants_leave_a_function_its_spectra():
+    pixels = noise(6, 7, 4)
+    assert_same_bytes(tiler.run(lambda x, band: x[:, band], pixels, patch=1, constants={"band": 2}), pixels[..., 2])
+
+
+@pytest.mark.parametrize("layout", ["NCT", "NTC"])
+def test_a_classifier_of_one_pixels_series(layout):
+    series = noise(4, 3, 6, 7)
+    samples = np.einsum(f"TCN->{layout}", series.reshape(4, 3, 42))
+    net = Net.of(*samples.shape[1:]).conv(5, [3], pads=[1]).then("Relu").dense(2)
+    expected = onnxruntime.InferenceSession(net.proto.SerializeToString()).run(None, {"v0": samples.copy()})[0]
+    result = tiler.run(net.proto, series, axes="TBHW", patch=1, layout=layout, executor="native")
+    assert_close(result, expected.reshape(6, 7, 2))
+
+
 def test_a_padded_module_runs_on_torch():
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 4, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3)
@@ -180,6 +303,8 @@ def test_a_padded_module_runs_on_torch():
         (Net(Net.of(3, "h", "w").value, [3, 7, 7]).dense(2).proto, {"patch": 9}, r"fails on a patch of 9 px"),
         (nn.Sequential(nn.Conv2d(3, 2, 3), nn.Flatten(), nn.Linear(50, 2)), {"patch": 9}, r"9 px .* as NCHW"),
         (fully_convolutional(), {"patch": 5}, "omit patch="),
+        (padded_inside().proto, {}, "pass that size as patch="),
+        (Net.of(3).dense(2).proto, {}, "Pass patch=1"),
         (np.sum, {"step": 2}, "Pass their size as patch="),
         (np.sum, {"patch": 3, "blend": "gaussian", "window": 8}, "Omit blend="),
         (np.sum, {"patch": 3, "layout": "NC"}, "layout="),

@@ -352,6 +352,7 @@ def test_refusals_list_what_there_is(network, source, options, message):
         (scaled(), A, {"constants": {"gains": [1, 2, 3]}}, r"takes float32 of shape \[None, 2\]"),
         (scaled(), A, {"constants": {"gains": "high"}}, "takes float32"),
         (joined, PAIR, {"constants": {"after": 1}}, "Both source and constants= give 'after'"),
+        (Siamese().eval(), PAIR, {"bands": {"after": [0, 1]}}, "^The module fails on this input: .* Check the bands"),
         (joined, PAIR, {"layout": "HW"}, "takes one band, but the input 'after' has 3"),
     ],
 )

@@ -46,8 +46,15 @@ def eager(model: Any, source: Any, out: Any = None, **options: Unpack[Options]) 
 
 
 def _planned(function: str, model: Any, source: Any, out: Any, options: Options) -> Plan:
-    loaded, raster, options = resolve(function, model, source, options)
-    return Plan(loaded, raster, out, options, one_window=function == "eager")
+    cluster = None
+    if options.get("client") is not None:
+        if function == "eager":
+            raise OptionError("tiler.eager runs one window, so it takes no client=. Omit it, or call tiler.run.")
+        from tiler.cluster.planning import Cluster
+
+        cluster = Cluster(source, options)
+    loaded, raster, options = resolve(function, model, source, cluster.options if cluster else options)
+    return Plan(loaded, raster, out, options, function == "eager", cluster)
 
 
 def resolve(function: str, model: Any, source: Any, options: Options) -> tuple[Model, Raster, Options]:
@@ -57,5 +64,6 @@ def resolve(function: str, model: Any, source: Any, options: Options) -> tuple[M
     rasters = opened(source, options)
     for_load = given.keys() & LoadOptions.__annotations__.keys() - {"halo"}
     loaded = load(model, **{name: given[name] for name in for_load})
+    rasters = {name: rasters[name] for name in loaded.adapter.ordered(rasters)} if len(rasters) > 1 else rasters
     raster, inputs, options = as_one(rasters, loaded.takes_time, options)
     return loaded.taking(inputs), raster, options

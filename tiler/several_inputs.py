@@ -19,7 +19,6 @@ Rasters = dict[str | None, Raster]  # a lone one has no name
 
 
 def opened(source: Any, options: Options) -> Rasters:
-    """In order of name."""
     sources: dict[Any, Any] = source if isinstance(source, dict) else {None: source}
     if isinstance(source, dict) and not (source and all(isinstance(name, str) for name in source)):
         raise SourceError(f"source has the keys {list(source)}. Pass a dict from the model's input names to rasters.")
@@ -29,7 +28,7 @@ def opened(source: Any, options: Options) -> Rasters:
             has = f"has {listed(list(source))}" if isinstance(source, dict) else "is one raster"
             raise OptionError(f"{option}= names {listed(unknown)}, but source {has}. Use the keys of source.")
     rasters = {}
-    for name in sorted(sources):
+    for name in sources:
         with _blamed(name):
             rasters[name] = open_raster(sources[name], **_own(name, options, OpenOptions.__annotations__))
     return rasters

@@ -1,1 +1,1 @@
-"""scikit-learn estimators, pixel by pixel. Only a caller who has one imports these modules."""
+"""scikit-learn estimators, pixel by pixel. Only a caller who has one imports scikit-learn."""

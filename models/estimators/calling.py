@@ -24,11 +24,12 @@ def require_fitted(estimator: Any) -> None:
         ) from error
 
 
-def require_bands(estimator: Any, bands: int) -> None:
-    fitted = getattr(estimator, "n_features_in_", bands)
-    if fitted != bands:
+def require_bands(estimator: Any, bands: int, pixels: int = 1) -> None:
+    fitted = getattr(estimator, "n_features_in_", pixels * bands)
+    if fitted != pixels * bands:
+        given = f"{pixels * bands}: a patch of {pixels} pixels with {bands} bands" if pixels > 1 else f"{bands} bands"
         raise ModelError(
-            f"The {type(estimator).__name__} was fitted on {fitted} features, but is given {bands} bands. "
+            f"The {type(estimator).__name__} was fitted on {fitted} features, but is given {given}. "
             "Choose the same ones with bands=, or check the input's axes=."
         )
 

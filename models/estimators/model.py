@@ -1,32 +1,36 @@
 """An estimator as a model, and its executor: a few rows at a time, and only the pixels that are kept."""
 
+import itertools
 import math
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tiler.errors import ModelError, OptionError
-from tiler.geometry import AxisGeometry, Box, Geometry, Size, Span
+from tiler.geometry import AXES, Box, Size, Span, round_up
 from tiler.models.estimators import calling
 from tiler.models.estimators.predictor import Predictor
 from tiler.models.executor import Head, Job, Model, Read, Style, Wanted, Worker, Write
 from tiler.models.layouts import ONLY_HEAD
+from tiler.models.measuring import measured
+from tiler.models.patches.grid import PatchGrid
 from tiler.models.request import Request
 from tiler.models.thread_pools import ThreadPools
 
-_GEOMETRY = Geometry(AxisGeometry(), AxisGeometry())
 _STRIPE = 256, 1024
 _CALL_PIXELS, _CALL_VALUES = 16384, 1 << 20  # at most, in one call: enough that scikit-learn's checks cost little
-_FLOAT64_COPIES = 3  # of a call's pixels and results: ours, and a guess at the estimator's
+_FLOAT64_COPIES = 2  # that we make of a call's pixels and results
+_MEASURED_PIXELS = 256
 
 
 class EstimatorModel(Model):
     executor = "function"
-    geometry = _GEOMETRY
 
     def __init__(self, estimator: Any, request: Request) -> None:
         self._estimator, self._name = estimator, type(estimator).__name__
@@ -41,22 +45,20 @@ class EstimatorModel(Model):
                 raise OptionError(
                     f"An estimator is called on pixels x bands as it is, so it takes no {name}=. Omit it."
                 )
-        if {request.patch, request.step} - {None, (1, 1)}:
-            raise OptionError(
-                f"The {self._name} takes the bands of one pixel. Omit patch= and step=, or pass a function that "
-                "flattens each patch for it."
-            )
-        request.check_against(_GEOMETRY)
-        self.notes = (f"The {self._name} runs pixel by pixel.",)
+        self._grid = PatchGrid(request.patch or (1, 1), request.step or (1, 1))
+        self.geometry = self._grid.geometry
+        request.check_against(self.geometry)
+        way = f"with {self._grid}, flattened by row, column and band" if request.patch else "pixel by pixel"
+        self.notes = (f"The {self._name} runs {way}.",)
 
     def prepare(self, job: Job) -> "PixelExecutor":
         if job.is_chip:
             raise OptionError(f"The {self._name} runs pixel by pixel, so it has no windows. Omit blend=.")
-        calling.require_bands(self._estimator, job.shape[2])
-        predictor = Predictor(self._estimator, job.shape[2], job.dtype)
+        calling.require_bands(self._estimator, job.shape[2], pixels := math.prod(self._grid.patch))
+        predictor = Predictor(self._estimator, pixels * job.shape[2], job.dtype)
         if predictor.returns != "values" and self.returns not in (None, "labels", predictor.returns):
             raise OptionError(f"The {self._name} returns {predictor.returns}, not {self.returns}. Omit returns=.")
-        return PixelExecutor(predictor, job, [self._kind(predictor, output) for output in job.outputs])
+        return PixelExecutor(predictor, job, self._grid, [self._kind(predictor, output) for output in job.outputs])
 
     def _kind(self, predictor: Predictor, output: str) -> str:
         """What the estimator is asked for. Values go on through the same post-processing as any model's."""
@@ -78,28 +80,41 @@ class PixelExecutor:
 
     predictor: Predictor
     job: Job
+    grid: PatchGrid
     kinds: Sequence[str]
     pools: ThreadPools = field(default_factory=ThreadPools)
 
-    style, alignment, preferred_core = Style(), (1, 1), _STRIPE
+    style, preferred_core = Style(), _STRIPE
     batch, scratch_bytes, smallest_share = 1, 0, 2048
 
     def __post_init__(self) -> None:
         job = self.job
         self.passes, self.input_dtype, self.weight_bytes = [self], job.dtype, self.predictor.weight_bytes
-        self.size = self.extent = job.shape[:2]
+        self.size, self.alignment, step = job.shape[:2], self.grid.step, self.grid.step
+        self._cells = self.grid.cells(0, self.size[0]), self.grid.cells(1, self.size[1])
+        self.extent = self._cells[0] * step[0], self._cells[1] * step[1]
         self.heads = [self._head(output, kind) for output, kind in zip(job.outputs, self.kinds, strict=True)]
-        self._values = job.shape[2] + math.prod(self.predictor.channels)  # of one pixel
+        self._values = math.prod(self.grid.patch) * job.shape[2] + math.prod(self.predictor.channels)  # of one pixel
         self._call_pixels = max(min(_CALL_PIXELS, _CALL_VALUES // self._values), 1)
-        self._rows = job.core[0] if job.core else max(self._call_pixels // min(job.shape[1], _STRIPE[1]), 1)
+        rows = max(self._call_pixels // min(job.shape[1], _STRIPE[1]), self.grid.patch[0])
+        self._rows = round_up(job.core[0] if job.core else rows, step[0])
+        self._call_bytes = self._values * 8 * _FLOAT64_COPIES + self._measured_bytes()
+
+    def _measured_bytes(self) -> int:
+        """For each pixel of a call. A kernel method or a network holds far more than its input."""
+        shape = min(_MEASURED_PIXELS, self._call_pixels), math.prod(self.grid.patch) * self.job.shape[2]
+        # An encoder may refuse made-up pixels.
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"), self.pools.for_call():
+            return measured(partial(self.predictor, np.ones(shape, self.input_dtype), self.kinds))[1] // shape[0]
+        return 0
 
     def _head(self, output: str, kind: str) -> Head:
         predictor, is_labels = self.predictor, kind == "labels"
         return Head(
             ONLY_HEAD if len(self.kinds) == 1 else output,
-            self.size + (() if kind in ("labels", "confidence") else predictor.channels),
+            self._cells + (() if kind in ("labels", "confidence") else predictor.channels),
             predictor.label_dtype if is_labels else predictor.dtype,
-            _GEOMETRY,
+            self.grid.geometry,
             "labels" if is_labels else predictor.returns,
             is_reduced=is_labels,
             serves=output,
@@ -107,19 +122,27 @@ class PixelExecutor:
         )
 
     def reads(self, axis: int, core: Span) -> list[Span]:
-        return [core] if axis or self.job.core else core.cut(self._rows, core.start)
+        return [self.grid.window(axis, cells, self.size[axis]) for cells in self._parts(axis, core)]
+
+    def _parts(self, axis: int, core: Span) -> list[Span]:
+        """The outputs that are computed together."""
+        parts = [core] if axis or self.job.core else core.cut(self._rows, core.start)
+        return list(map(self.grid.geometry[axis].outputs, parts))
 
     def work(self, axis: int, core: Span) -> np.ndarray:
         return np.array([core.size], float)
 
     def worker_bytes(self, core: Box) -> int:
-        pixels = self.write_rows(core.shape) * core.columns.size
+        pixels = (self.write_rows(core.shape) + self.grid.patch[0] - 1) * (core.columns.size + self.grid.patch[1] - 1)
         results = sum(math.prod(head.shape[2:]) * head.dtype.itemsize for head in self.heads)
-        held = self.job.shape[2] * self.input_dtype.itemsize + 2 * results + 8
-        return pixels * held + min(pixels, self._call_pixels) * self._values * 8 * _FLOAT64_COPIES
+        held = 2 * self.job.shape[2] * self.input_dtype.itemsize + 2 * results + 8
+        return pixels * held + max(min(pixels, self._call_pixels), _MEASURED_PIXELS) * self._call_bytes
 
     def write_rows(self, core: Size) -> int:
         return min(self._rows, core[0])
+
+    def trial_bytes(self, core: Size | None) -> int:
+        return 0
 
     def check_seams(self, core: Size, read: Read) -> None:
         with self.pools.for_call():
@@ -138,30 +161,32 @@ class PixelExecutor:
 
     def _compute(self, cores: Sequence[Box], read: Read, write: Write, wanted: Wanted | None = None) -> float:
         with self.pools.for_call():
-            for box in (Box(rows, core.columns) for core in cores for rows in self.reads(0, core.rows)):
-                pixels = np.empty((*box.shape, self.job.shape[2]), self.input_dtype)
-                read(box, pixels)
+            for box in (Box(*spans) for core in cores for spans in itertools.product(*map(self._parts, AXES, core))):
+                window = Box(*map(self.grid.window, AXES, box, self.size))
+                read(window, pixels := np.empty((*window.shape, self.job.shape[2]), self.input_dtype))
                 kept = wanted(self.heads[0].name, box).ravel() if wanted else np.ones(box.area, bool)
                 try:
-                    results = self._results(pixels.reshape(box.area, -1), kept)
+                    results = self._results(self.grid.cut(box, window, pixels).transpose(0, 1, 3, 4, 2), kept)
                 except Exception as error:
-                    error.add_note(f"tiler was running the model on the window {box}.")
+                    error.add_note(f"tiler was running the model on the window {window}.")
                     raise
                 for head, result in zip(self.heads, results, strict=True):
                     write(head.name, box, result.reshape(box.shape + head.shape[2:]))
         return sum(core.area for core in cores)
 
-    def _results(self, pixels: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
+    def _results(self, patches: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
         """Nodata for a pixel that is not kept, that the estimator would refuse, or that is NaN throughout."""
-        if (refused := calling.unusable(pixels, self.predictor.allows_nan)) is not None:
-            kept = kept & ~refused & ~np.isnan(pixels).all(axis=1)
         results = [
-            np.full((len(pixels), *head.shape[2:]), np.iinfo(head.dtype).max if head.is_reduced else np.nan, head.dtype)
+            np.full((len(kept), *head.shape[2:]), np.iinfo(head.dtype).max if head.is_reduced else np.nan, head.dtype)
             for head in self.heads
         ]
         places = np.flatnonzero(kept)
         for span in Span(0, len(places)).cut(self._call_pixels) if len(places) else ():
-            some = span.slice if len(places) == len(pixels) else places[span.slice]
-            for result, values in zip(results, self.predictor(pixels[some], self.kinds), strict=True):
+            some = places[span.slice]
+            features = patches[np.divmod(some, patches.shape[1])].reshape(len(some), -1)
+            if (refused := calling.unusable(features, self.predictor.allows_nan)) is not None:
+                usable = ~refused & ~np.isnan(features).all(axis=1)
+                some, features = some[usable], features[usable]
+            for result, values in zip(results, self.predictor(features, self.kinds), strict=True) if len(some) else ():
                 result[some] = values
         return results

@@ -41,7 +41,10 @@ class GraphInput(NamedTuple):
         """Without a number of `axes`, it has no time axis."""
         lengths = (None,) * (axes or 4) if self.lengths is None else tuple(self.lengths)
         if len(lengths) not in ((axes,) if axes else (3, 4)) or self.dtype is None:
-            advice = 'layout="NCTHW" or the like, if one is time' if len(lengths) == 5 else ""
+            advice = {
+                2: "patch=1, if it classifies spectra",
+                5: 'layout="NCTHW" or the like if one is time, or patch= if it classifies patches',
+            }.get(len(lengths))
             raise ModelError(
                 f"The model does not take an image: its input {self.name!r} is {self.dtype or 'not numbers,'} "
                 f"with {len(lengths)} axes. Pass {advice or 'a model whose input is NCHW or NHWC'}."

@@ -41,7 +41,7 @@ def take_stack(model: onnx.ModelProto, inputs: Inputs, images: Sequence[tuple[Im
         front.add("Transpose", [part], image.name, perm=list(map(letters.index, own)))
     front.replace_inputs([image.name for image, _ in images])
     lengths = {letter: images[0][0].length(images[0][1], letter) for letter in "NHW"}
-    lengths["C"] = sum(one.channels for one in inputs)
+    lengths |= {"C": sum(one.channels for one in inputs), "1": 1}
     element = helper.np_dtype_to_tensor_dtype(dtype)
     model.graph.input.append(helper.make_tensor_value_info(_STACK, element, [lengths[letter] for letter in layout]))
 

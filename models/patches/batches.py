@@ -23,7 +23,7 @@ class BatchExecutor(WindowExecutor):
     patches_per_batch: int
     layout: str
     description: str = ""
-    thread_bytes: int = 0  # that the model holds for a batch
+    thread_bytes: int = 0  # that the model holds whatever the batch
 
     @property
     def style(self) -> Style:
@@ -40,9 +40,7 @@ class BatchExecutor(WindowExecutor):
         return self.patches_per_batch * math.prod(self.grid.step)
 
     def window(self, axis: int, core: Span) -> Span:
-        """Never empty, though a patch that is smaller than its cell may miss the image."""
-        start, stop = self.grid.covered(axis, self._patches(axis, core))
-        return Span(min(max(start, 0), self.size[axis] - 1), min(stop, self.size[axis]))
+        return self.grid.window(axis, self._patches(axis, core), self.size[axis])
 
     def work(self, axis: int, core: Span) -> np.ndarray:
         return np.array([self._patches(axis, core).size], float)
@@ -50,9 +48,10 @@ class BatchExecutor(WindowExecutor):
     def worker_bytes(self, core: Box) -> int:
         patches = Box(*map(self._patches, AXES, core))
         pixel_bytes = self.bands * self.input_dtype.itemsize
-        batch = self.patches_per_batch * math.prod(self.grid.patch) * 3 * pixel_bytes + self.thread_bytes
+        area = max(min(self.patches_per_batch, patches.area) * math.prod(self.grid.patch), self.probed_area)
+        batch = area * (3 * pixel_bytes + self.activation_bytes) + self.thread_bytes
         results = sum(math.prod(head.shape[2:]) * head.dtype.itemsize for head in self.heads) + 16  # with its index
-        return 2 * Box(*map(self.grid.covered, AXES, patches)).area * pixel_bytes + batch + patches.area * results
+        return 2 * Box(*map(self.grid.covered, AXES, patches)).area * pixel_bytes + batch + 2 * patches.area * results
 
     def worker(self, index: int) -> Worker:
         return self._fill
@@ -80,34 +79,19 @@ class BatchExecutor(WindowExecutor):
             return
         batches = np.array_split(chosen, math.ceil(len(chosen) / self.patches_per_batch))
         try:
-            gather = partial(self._gathered, self._padded(core, box, read), box.columns.size)
+            window = Box(*map(self.window, AXES, core))
+            read(window, pixels := np.empty((*window.shape, self.bands), self.input_dtype))
+            gather = partial(self._gathered, self.grid.cut(box, window, pixels, self._has_bands_first))
             yield from zip(batches, self.infer(map(gather, batches)), strict=True)
         except Exception as error:
             error.add_note(f"tiler was running the model on the patches around {core}.")
             raise
 
-    def _padded(self, core: Box, box: Box, read: Read) -> np.ndarray:
-        """Rows x columns x bands, and stored in the model's order, so that each patch is copied once."""
-        window, covered = Box(*map(self.window, AXES, core)), Box(*map(self.grid.covered, AXES, box))
-        pixels = np.empty((*window.shape, self.bands), self.input_dtype)
-        read(window, pixels)
-        if window == covered and not self._has_bands_first:
-            return pixels
+    def _gathered(self, patches: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        places = np.divmod(chosen, patches.shape[1])
         if self._has_bands_first:
-            padded = np.zeros((self.bands, *covered.shape), pixels.dtype).transpose(1, 2, 0)
-        else:
-            padded = np.zeros((*covered.shape, self.bands), pixels.dtype)
-        inside = window.intersect(covered)
-        if inside.area:
-            padded[inside.relative_to(covered).slices] = pixels[inside.relative_to(window).slices]
-        return padded
-
-    def _gathered(self, padded: np.ndarray, columns: int, chosen: np.ndarray) -> np.ndarray:
-        step = self.grid.step
-        patches = np.lib.stride_tricks.sliding_window_view(padded, self.grid.patch, AXES)[:: step[0], :: step[1]]
-        if self._has_bands_first:
-            return patches[np.divmod(chosen, columns)].transpose(0, 2, 3, 1)
-        return patches.transpose(0, 1, 3, 4, 2)[np.divmod(chosen, columns)]
+            return patches[places].transpose(0, 2, 3, 1)
+        return patches.transpose(0, 1, 3, 4, 2)[places]
 
     @property
     def _has_bands_first(self) -> bool:

@@ -1,14 +1,13 @@
 """What a patch classifier needs of its framework: how patches are laid out, a graph, and a way to run batches."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from tiler.errors import ModelError, OptionError, UnsupportedError
 from tiler.geometry import describe_pair
 from tiler.models.backend import Backend, FunctionBackend
 from tiler.models.executor import Model
-from tiler.models.layouts import PATCH_LAYOUTS, SPECTRUM_LAYOUTS, layout_shape
+from tiler.models.layouts import fits
 from tiler.models.onnx_adapting import cached_inputs
 from tiler.models.onnx_file import OnnxFile
 from tiler.models.patches.grid import PatchGrid
@@ -22,11 +21,6 @@ class Framework:
     def __init__(self, request: Request) -> None:
         assert request.patch
         self.request, self.patch = request, request.patch
-
-    @property
-    def likely_layouts(self) -> tuple[str, ...]:
-        likely = SPECTRUM_LAYOUTS * (self.patch == (1, 1)) + PATCH_LAYOUTS
-        return (self.request.layout,) if self.request.layout else likely
 
     def layout(self, bands: int) -> str:
         """Refuses a patch that the model cannot take."""
@@ -53,11 +47,10 @@ class FunctionFramework(Framework):
 
     def __init__(self, function: Callable[..., Any], request: Request) -> None:
         super().__init__(request)
-        self._layout = request.layout or ("NC" if self.patch == (1, 1) else "HWC")
-        self._backend = FunctionBackend(function, replace(request, layout=self._layout))
+        self._backend = FunctionBackend(function, request)
 
     def layout(self, bands: int) -> str:
-        return self._layout
+        return self.request.function_layout
 
     def graph(self, bands: int) -> tuple[OnnxFile, tuple[str, ...]]:
         raise UnsupportedError("A function has no graph in which patches could share their work.")
@@ -79,10 +72,8 @@ class OnnxFramework(Framework):
         self.bands = self._lengths[layout.index("C")] if self._lengths and "C" in layout else None
 
     def layout(self, bands: int | None) -> str:
-        for layout in self.likely_layouts:
-            wanted = layout_shape((None, *self.patch, bands), layout)
-            lengths = self._lengths or [None] * len(layout)
-            if len(lengths) == len(layout) and all(map(_may_be_equal, lengths, wanted)):
+        for layout in self.request.patch_layouts:
+            if fits(self._lengths, layout, (*self.patch, bands)):
                 return layout
         shape = "x".join(str(length or "any") for length in self._lengths or ())
         raise ModelError(
@@ -104,10 +95,6 @@ class OnnxFramework(Framework):
             heads = [output.name for output in proto.graph.output]
             self._backends[layout] = OnnxRuntimeBackend(proto, heads, layout, self.request.device, reason)
         return self._backends[layout]
-
-
-def _may_be_equal(first: int | None, second: int | None) -> bool:
-    return first == second or None in (first, second)
 
 
 def returns_of(proto: Any, names: tuple[str, ...]) -> dict[str, str]:

@@ -1,9 +1,12 @@
 """Where patches lie on the image."""
 
+import math
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from tiler.geometry import AXES, AxisGeometry, Geometry, Size, Span, describe_pair
+import numpy as np
+
+from tiler.geometry import AXES, AxisGeometry, Box, Geometry, Size, Span, describe_pair
 
 
 class PatchGrid(NamedTuple):
@@ -24,6 +27,31 @@ class PatchGrid(NamedTuple):
         """It may pass the image's ends."""
         step = self.step[axis]
         return Span(patches.start * step, (patches.stop - 1) * step + self.patch[axis]).shifted(-self.before(axis))
+
+    def window(self, axis: int, patches: Span, length: int) -> Span:
+        """What is read for them: never empty, though a patch that is smaller than its cell may miss the image."""
+        start, stop = self.covered(axis, patches)
+        return Span(min(max(start, 0), length - 1), min(stop, length))
+
+    def cut(self, patches: Box, window: Box, pixels: np.ndarray, bands_first: bool = False) -> np.ndarray:
+        """A view of rows x columns of patches, each bands x rows x columns, with zeros past the window's `pixels`.
+
+        They are stored in the model's order, so that gathering a patch is one plain copy.
+        """
+        covered = Box(*map(self.covered, AXES, patches))
+        padded, bands = pixels, pixels.shape[2]
+        if bands_first:
+            padded = np.zeros((bands, *covered.shape), pixels.dtype).transpose(1, 2, 0)
+        elif window != covered:
+            padded = np.zeros((*covered.shape, bands), pixels.dtype)
+        if padded is not pixels and (inside := window.intersect(covered)).area:
+            padded[inside.relative_to(covered).slices] = pixels[inside.relative_to(window).slices]
+        return np.lib.stride_tricks.sliding_window_view(padded, self.patch, AXES)[:: self.step[0], :: self.step[1]]
+
+    @property
+    def footprint(self) -> int:
+        """The pixels of a patch, or of its cell where that is larger."""
+        return math.prod(map(max, self.patch, self.step))
 
     @property
     def geometry(self) -> Geometry:

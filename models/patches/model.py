@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tiler.errors import ModelError, OptionError, TilerError, UnsupportedError
 from tiler.geometry import AXES, Box, Size, describe_pair
@@ -26,10 +28,12 @@ from tiler.models.patches.grid import PatchGrid
 from tiler.models.patches.singly import NativeBackend, as_one_pixel
 from tiler.models.probing import Prober
 from tiler.models.request import Request
+from tiler.models.windows import Infer, Results
 
 _BATCH_BYTES = 2 << 20  # of patches: a CPU gains nothing from more, and its cache overflows
 _GPU_BATCH_BYTES = 64 << 20
-_ACTIVATION_BYTES = 1024  # for each pixel of a patch
+_MOST_PATCHES = 16384  # the layers of a small patch are far larger than it
+_MEASURED_PIXELS = 4096
 
 
 class _Way(NamedTuple):
@@ -129,8 +133,9 @@ class PatchModel(Model):
         backend = self._framework.backend(layout, " ".join(self.notes))
         self.is_serial = backend.is_serial
         calling = Calling(job.threads if backend.is_serial else 1, gives_vectors=True)
-        prober = Prober(partial(backend.infer, calling), bands, backend.dtype_for(job.dtype))
+        infer = partial(backend.infer, calling)
         try:
+            prober = _working_prober(infer, bands, backend.dtype_for(job.dtype), patch)
             results = prober.results(patch)
         except TilerError:
             raise
@@ -147,16 +152,19 @@ class PatchModel(Model):
             if self._request.batch:
                 raise ModelError(f"batch={batch} cannot be used: the model fails on a batch, or mixes it. Omit it.")
             batch = 1
+        count = min(batch, max(_MEASURED_PIXELS // math.prod(patch), 2))
         return replace(
             self._executor(backend, calling, job, heads, batch, layout),
+            infer=prober.infer,
             description=f"in batches of {batch:,} laid out as {layout}",
-            thread_bytes=batch * math.prod(patch) * _ACTIVATION_BYTES,
+            activation_bytes=prober.pixel_bytes(count),
+            probed_area=count * math.prod(patch),
         )
 
     def _batch(self, backend: Backend, job: Job) -> int:
         budget = _BATCH_BYTES if self._request.device == "cpu" else _GPU_BATCH_BYTES
-        patch_bytes = math.prod(self._grid.patch) * job.shape[2] * backend.dtype_for(job.dtype).itemsize
-        return self._request.batch or max(budget // patch_bytes, 1)
+        patch_bytes = self._grid.footprint * job.shape[2] * backend.dtype_for(job.dtype).itemsize
+        return self._request.batch or min(max(budget // patch_bytes, 1), _MOST_PATCHES)
 
     def _executor(
         self, backend: Backend, calling: Calling, job: Job, heads: list[Head], batch: int, layout: str
@@ -170,8 +178,22 @@ class PatchModel(Model):
             backend.dtype_for(job.dtype),
             [replace(head, shape=(rows, columns, *head.shape[2:]), geometry=self._grid.geometry) for head in heads],
             [(rows, columns)] * len(heads),
-            weight_bytes=backend.weight_bytes,
+            weight_bytes=backend.weight_bytes + backend.library_bytes,
             grid=self._grid,
             patches_per_batch=batch,
             layout=layout,
         )
+
+
+def _working_prober(infer: Infer, bands: int, dtype: np.dtype[Any], patch: Size) -> Prober:
+    """A model that calls `squeeze()` may fail on a batch of one, and is then given a lone patch twice."""
+    with suppress(Exception):
+        (prober := Prober(infer, bands, dtype)).results(patch)
+        return prober
+    return Prober(partial(_never_alone, infer), bands, dtype)
+
+
+def _never_alone(infer: Infer, batches: Iterable[np.ndarray]) -> Iterator[Results]:
+    for batch in batches:
+        results = next(infer([batch.repeat(2, axis=0) if len(batch) == 1 else batch]))
+        yield {name: result[: len(batch)] for name, result in results.items()}

@@ -28,7 +28,7 @@ def as_one_pixel(graph: Graph, patch: Size, must_pay: bool) -> Graph:
     sized, nodes = SizedGraph(graph, patch), {graph.image.name: graph.image}
     for name, node in list(sized.nodes.items())[1:]:
         sizes = {sized.sizes[operand] for operand in node.operands if nodes[operand].size}
-        if len(sizes) > 1 and (1, 1) in sizes:
+        if len(sizes) > 1:
             raise UnsupportedError(f"{node.label} combines a patch's pixels with what is pooled from that patch.")
         node = _as_pool(node, sized.sizes[node.inputs[0]]) if isinstance(node.operation, Statistic) else node
         nodes[name] = replace(node, size=sized.sizes[name] if sizes else None)

@@ -1,13 +1,17 @@
 """Wraps a module so that it takes one stacked image. Inputs and constants are keywords of its `forward`."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from tiler.errors import ModelError
 from tiler.models.adapting import Adapter, called, keywords_for, parameters_of
 from tiler.models.inputs import Inputs, Parameters, stack_layout, unstacked
 from tiler.models.pytorch.backend import input_dtype
+from tiler.models.pytorch.patches import TorchFramework
 from tiler.models.pytorch.snapshot import snapshot
 from tiler.models.request import Request
 
@@ -25,9 +29,21 @@ class TorchAdapter(Adapter):
         return tuple(one._replace(dtype=None) for one in super().checked(inputs))
 
     def adapted(self, inputs: Inputs) -> tuple[Any, str | None]:
-        layout = self.request.layout or "NCHW"
+        if not inputs:
+            return self._of_stack(inputs, "NCHW"), self.request.layout
+        layout = self.request.layout or self._layout_taken(inputs)
+        return self._of_stack(inputs, layout), stack_layout(layout)
+
+    def _of_stack(self, inputs: Inputs, layout: str) -> "_OfStack":
         names = keywords_for(inputs, self.parameters, self.constants)
-        return _OfStack(self.model, inputs, names, layout, self.constants), stack_layout(layout) if inputs else layout
+        return _OfStack(self.model, inputs, names, layout, self.constants)
+
+    def _layout_taken(self, inputs: Inputs) -> str:
+        for layout in self.request.patch_layouts if self.request.patch else ():
+            framework = TorchFramework(self._of_stack(inputs, layout), replace(self.request, layout=layout))
+            with suppress(ModelError):
+                return framework.layout(sum(one.channels for one in inputs))
+        return "NCHW"
 
 
 class _OfStack(torch.nn.Module):

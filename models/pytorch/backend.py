@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from tiler.errors import ModelError, OptionError
+from tiler.machine import ForkSafeLock
 from tiler.models.backend import Backend, Calling
 from tiler.models.labels import LabelRule
 from tiler.models.layouts import to_layout
@@ -18,7 +18,7 @@ from tiler.models.request import Request
 from tiler.models.windows import Results
 
 # Modules keep state between their layers, as hooks do, and the settings that we change are the whole process's.
-_ONE_CALL_AT_A_TIME = threading.RLock()
+ONE_CALL_AT_A_TIME = ForkSafeLock()
 
 
 class _InFlight(NamedTuple):
@@ -36,6 +36,7 @@ class _InFlight(NamedTuple):
 class TorchBackend(Backend):
     name = "torch"
     is_serial = makes_labels = True
+    library_bytes = 32 << 20
 
     def __init__(self, module: Any, request: Request) -> None:
         """`module` is a snapshot, on the CPU."""
@@ -46,6 +47,8 @@ class TorchBackend(Backend):
         self.dtype_name = str(self._dtype).removeprefix("torch.")
         self.input_dtype: np.dtype[Any] = np.dtype(np.float64 if self._dtype == torch.float64 else np.float32)
         self.weight_bytes = sum(tensor.nbytes for tensor in weights(module))
+        # A GPU holds them itself. The CPU convolves other types than float32 by unfolding the input.
+        self.activation_copies = 1 if self._is_gpu else 4 if self._dtype == torch.float32 else 16
         self._streams = torch.get_device_module(self._device)
         self._upload, self._compute, self._download = (
             self._streams.Stream(self._device) if self._is_gpu else self._streams.Stream() for _ in range(3)
@@ -67,18 +70,19 @@ class TorchBackend(Backend):
     def refusal(self, error: Exception) -> Exception:
         return ModelError(
             f"The module fails on this input: {summary(error)} Check the bands. If it takes only multiples of some "
-            "size, pass that as alignment=. If it takes only one size, pass blend= with that window=."
+            "size, pass that as alignment=. If it takes only one size, pass blend= with that window=, or that patch= "
+            "if it gives one vector for it."
         )
 
     def _start(self, calling: Calling, windows: np.ndarray) -> _InFlight:
-        with _ONE_CALL_AT_A_TIME, _settings(calling.threads, self._is_gpu), torch.no_grad():
+        with ONE_CALL_AT_A_TIME, _settings(calling.threads, self._is_gpu), torch.no_grad():
             staged = self._staged(torch.from_numpy(to_layout(windows, self._layout)))
             with self._streams.stream(self._upload):
                 image = staged.to(self._device, non_blocking=True)
             self._compute.wait_stream(self._upload)
             with self._streams.stream(self._compute):
                 tensors = chosen_tensors(self._module(image), self._request)
-                results = {name: self._reduced(calling, name, tensor) for name, tensor in tensors.items()}
+                results = {name: self._reduced(calling, name, tensor, len(windows)) for name, tensor in tensors.items()}
             self._download.wait_stream(self._compute)
             with self._streams.stream(self._download):
                 copies = {name: self._downloaded(tensor) for name, tensor in results.items()}
@@ -94,8 +98,8 @@ class TorchBackend(Backend):
         """Pinned, so that copies do not block. torch keeps such blocks for reuse."""
         return torch.empty(image.shape, dtype=self._dtype, pin_memory=self._is_gpu).copy_(image)
 
-    def _reduced(self, calling: Calling, name: str, tensor: Any) -> Any:
-        scores = calling.arranged(name, tensor, self._layout, torch.permute)
+    def _reduced(self, calling: Calling, name: str, tensor: Any, count: int) -> Any:
+        scores = calling.arranged(name, tensor, self._layout, count, torch.permute)
         scores = scores.float() if scores.dtype == torch.bfloat16 else scores  # NumPy has none
         return labels(scores, calling.labels[name]) if name in calling.labels else scores
 

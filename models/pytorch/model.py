@@ -1,12 +1,12 @@
 """A module, on the best executor that gives what it gives at each job's size."""
 
-import threading
 from dataclasses import replace
 
 import numpy as np
 
-from tiler.errors import ModelError, TilerError, UnsupportedError
+from tiler.errors import GeometryError, ModelError, TilerError, UnsupportedError
 from tiler.geometry import Size, round_up
+from tiler.machine import ForkSafeLock
 from tiler.models.backend import Calling
 from tiler.models.executor import Executor, Job, Model
 from tiler.models.graph_model import require_bands
@@ -26,7 +26,7 @@ _EXAMPLE = (384, 768)  # unlike, and multiples of every usual stride
 _SECOND_SIZE = (65, 97)  # or the next at which the export holds
 _LARGEST_CHECK = 1 << 20  # pixels
 _STAND_IN = 192
-_ONE_EXPORT_AT_A_TIME = threading.RLock()  # chips of new sizes are prepared from any thread
+_ONE_EXPORT_AT_A_TIME = ForkSafeLock()  # chips of new sizes are prepared from any thread
 
 
 class TorchModel(Model):
@@ -100,7 +100,7 @@ class TorchModel(Model):
         if job.halo is None and not job.is_one_window and self._failure(job.shape[2], _EXAMPLE):
             failure = self._failure(job.shape[2], job.shape[:2])
             if failure and not isinstance(failure, TilerError):
-                raise self._backend.refusal(failure) from failure
+                raise GeometryError(str(self._backend.refusal(failure))) from failure
 
     def _takes(self, bands: int, size: Size) -> bool:
         return self._failure(bands, size) is None

@@ -39,7 +39,7 @@ class TorchFramework(Framework):
             return self._layouts[bands]
         failures = []
         for count in (2, 1):
-            for layout in self.likely_layouts:
+            for layout in self.request.patch_layouts:
                 try:
                     self._called_on(noise((count, *self.patch, bands), np.dtype(np.float32)), layout)
                     return self._layouts.setdefault(bands, layout)
@@ -88,7 +88,4 @@ class TorchFramework(Framework):
         return self._exporters[bands].export(bands, self.patch)
 
     def _called_on(self, patches: np.ndarray, layout: str) -> Results:
-        results = next(self.backend(layout, "").infer(Calling(gives_vectors=True), [patches]))
-        if any(len(result) != len(patches) for result in results.values()):
-            raise ModelError("It does not return one result for each patch of a batch.")
-        return results
+        return next(self.backend(layout, "").infer(Calling(gives_vectors=True), [patches]))
