@@ -1,6 +1,7 @@
 """A cache of decoded blocks, so that small and overlapping reads decode each block about once."""
 
 import math
+import mmap
 import threading
 import weakref
 from collections import OrderedDict, deque
@@ -42,7 +43,7 @@ class BlockCache:
         self._batch_length = max(BATCH_BYTES // _entry_bytes(source), 1)
         self._held: OrderedDict[_Key, np.ndarray] = OrderedDict()
         self._decoding: dict[_Key, Future[np.ndarray]] = {}
-        self._spare: deque[bytearray] = deque(maxlen=self._batch_length)
+        self._spare: deque[mmap.mmap] = deque(maxlen=self._batch_length)
         self._lock = threading.Lock()
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
@@ -114,11 +115,12 @@ class BlockCache:
         return entries
 
     def _new_entry(self, shape: tuple[int, ...]) -> np.ndarray:
-        """In the memory of one that is gone. Each thread's heap would else grow to the size of the whole cache."""
-        memory, nbytes = bytearray(), math.prod(shape) * self.dtype.itemsize
+        """In the memory of one that is gone, and off the heap: each thread's would grow to the size of the cache."""
+        memory, nbytes = None, math.prod(shape) * self.dtype.itemsize
         with suppress(IndexError):
             memory = self._spare.pop()
-        memory = memory if len(memory) == nbytes else bytearray(nbytes)  # views would cling to an ndarray instead
+        if memory is None or len(memory) != nbytes:
+            memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
         entry = np.ndarray(shape, self.dtype, memory)
         weakref.finalize(entry, self._spare.append, memory)  # not on eviction: a reader may still be copying from it
         return entry

@@ -91,7 +91,8 @@ def buffer_bytes(sink: Sink, spec: OutputSpec, columns: int, rows_at_once: int) 
     chunk_rows, chunk_columns = sink.chunks
     held_rows = min(round_up(rows_at_once - 1, chunk_rows) + chunk_rows, spec.shape[0])
     batch_columns = min(_batch_columns(sink.chunks, spec.pixel_bytes), round_up(columns, chunk_columns))
-    return (held_rows * columns + LIBRARY_COPIES * chunk_rows * batch_columns) * pixel_bytes
+    copies = LIBRARY_COPIES + 1  # and the one that is written behind
+    return (held_rows * columns + copies * chunk_rows * batch_columns) * pixel_bytes
 
 
 def efficient_columns(sink: Sink, spec: OutputSpec) -> int:

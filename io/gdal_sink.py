@@ -20,11 +20,11 @@ from tiler.io.sidecars import namesakes, own_sidecars, shared_sidecars, world_fi
 from tiler.io.tiff_header import quiet_rasterio, tiff_header
 from tiler.io.tiff_tiles import TileFile
 
-GDAL_BYTES = 24 << 20  # its drivers, its database of coordinate systems, and the codecs
 
 
 class GdalSink(PathSink):
     chunks: Size
+    counts_gdal = True  # among its resident bytes
 
     def __init__(self, path: Path, spec: OutputSpec, options: PathOptions) -> None:
         names = ", ".join(axis.name for axis in spec.further_axes)

@@ -10,7 +10,8 @@ from tiler.errors import SinkError
 from tiler.geometry import AXES, Size, round_up
 from tiler.io.auxiliary import write_auxiliary
 from tiler.io.chunking import chunk_side
-from tiler.io.gdal_sink import GDAL_BYTES, GdalSink, convert
+from tiler.io.gdal_drivers import GDAL_BYTES
+from tiler.io.gdal_sink import GdalSink, convert
 from tiler.io.path_sink import PathOptions
 from tiler.io.protocols import OutputSpec
 from tiler.io.tiff_header import CLASSIC_TIFF_BYTES, holds_crs, padded_bytes, predictor_for, tiff_header

@@ -10,7 +10,8 @@ import numpy as np
 from tiler.errors import SinkError
 from tiler.geometry import Box, round_up
 from tiler.io.auxiliary import write_auxiliary, write_world_file
-from tiler.io.gdal_sink import GDAL_BYTES, GdalSink, convert
+from tiler.io.gdal_drivers import GDAL_BYTES
+from tiler.io.gdal_sink import GdalSink, convert
 from tiler.io.jpeg_strips import STRIP_ROWS, write_jpeg
 from tiler.io.path_sink import PathOptions
 from tiler.io.protocols import OutputSpec

@@ -91,14 +91,14 @@ class Derived:
 
 
 def activation_bytes(sized: SizedGraph) -> int:
-    """For each pixel of a window: the most that is alive at once, and as much again for the framework's copies."""
+    """For each pixel of a window: the most that is alive at once, in float32."""
     area = math.prod(sized.size)
     alive, most = {output.node for output in sized.outputs}, 0
     for name, node in reversed(sized.nodes.items()):
         alive.update(node.operands)
         most = max(most, sum(math.prod(sized.sizes[tensor]) * sized.nodes[tensor].channels for tensor in alive))
         alive.discard(name)
-    return math.ceil(2 * 4 * most / area)
+    return math.ceil(4 * most / area)
 
 
 def _reasons_against_windows(sized: SizedGraph) -> Iterator[str]:

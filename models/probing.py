@@ -1,10 +1,13 @@
 """Calls a model on noise, to learn what it takes and gives."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tiler.geometry import Box, Size
+from tiler.models.measuring import measured
 from tiler.models.seams import noise
 from tiler.models.windows import Infer, Results
 
@@ -16,11 +19,28 @@ class Prober:
     def __init__(self, infer: Infer, bands: int, dtype: np.dtype[Any]) -> None:
         self.infer, self.bands, self.dtype = infer, bands, dtype
         self._results: dict[Size, Results] = {}
+        self._call_bytes: dict[Size, int] = {}
+
+    @property
+    def largest_area(self) -> int:
+        return max(map(math.prod, self._results))
+
+    def pixel_bytes(self, count: int = 1) -> int:
+        """What the model takes for each pixel of its largest probe, or of a batch of `count` such."""
+        size = max(self._results, key=math.prod)
+        if count > 1 or size not in self._call_bytes:
+            self._call_bytes[size] = measured(partial(self._called, self._noise(size, count)))[1] // count
+        return math.ceil(self._call_bytes[size] / math.prod(size))
 
     def results(self, size: Size) -> Results:
         if size not in self._results:
             try:
-                self._results[size] = next(self.infer([self._noise(size)]))
+                call = partial(self._called, self._noise(size))
+                # The first call may load or compile the model, which says nothing of the later ones.
+                if self._results and math.prod(size) > self.largest_area:
+                    self._results[size], self._call_bytes[size] = measured(call)
+                else:
+                    self._results[size] = call()
             except Exception as error:
                 error.add_note(
                     f"tiler was probing the model with {self.bands} random {self.dtype} bands in the window "
@@ -33,13 +53,16 @@ class Prober:
         """Whether a window gives the same in a batch, beside an unlike one, as alone."""
         alone, window = self.results(size), self._noise(size)
         try:
-            together = next(self.infer([np.concatenate([np.zeros_like(window), window])]))
+            together = self._called(np.concatenate([np.zeros_like(window), window]))
         except Exception:
             return False
         return all(agree(together[name][1:], result) for name, result in alone.items())
 
-    def _noise(self, size: Size) -> np.ndarray:
-        return noise((1, *size, self.bands), self.dtype)
+    def _called(self, windows: np.ndarray) -> Results:
+        return next(self.infer([windows]))
+
+    def _noise(self, size: Size, count: int = 1) -> np.ndarray:
+        return noise((count, *size, self.bands), self.dtype)
 
 
 def agree(actual: np.ndarray, expected: np.ndarray) -> bool:

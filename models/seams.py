@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiler.errors import SeamError
-from tiler.geometry import AXES, AXIS_NAMES, Box, Size, Span, describe_pair, round_up
+from tiler import limits
+from tiler.errors import GeometryError, SeamError
+from tiler.geometry import AXES, AXIS_NAMES, Box, Size, Span, describe_pair
 from tiler.models.executor import Read, Worker
 from tiler.models.windows import WindowExecutor
 
@@ -22,7 +23,6 @@ _CANDIDATES_PER_AXIS = 6
 _PATCH = 16
 _PLACES = 3
 _NOISE_PERIOD = 262_139  # a prime, so that rows and bands still differ
-_STRIP_WIDTH = 64
 _MEASURED_SHARE = 1 / 10  # of the run's work
 _SMALLEST_MEASURED_CORE = 32
 
@@ -104,7 +104,7 @@ def disagreements(executor: WindowExecutor, core: Size, read: Read) -> list[Disa
     places, found = _by_texture(patches)[:_PLACES], []
 
     def around(place: Size, axis: int, seams: int) -> np.ndarray:
-        size = _strip_size(executor, core, axis, seams)
+        size = executor.strip_size(core, axis, seams)
         seam = (core[0], size[1] // 2) if axis == 0 else (size[0] // 2, core[1])
         return _pixels_around(executor, read, place, size, seam)
 
@@ -113,7 +113,7 @@ def disagreements(executor: WindowExecutor, core: Size, read: Read) -> list[Disa
         for index, place in enumerate(places):
             found += _across(executor, core, axis, around(place, axis, 1 if index else 2), f"near pixel {place}")
         if len(places) < _PLACES:
-            found += _on_noise(executor, core, axis, _strip_size(executor, core, axis, 1 if places else 2))
+            found += _on_noise(executor, core, axis, executor.strip_size(core, axis, 1 if places else 2))
     for place, unlike in _contrasts(patches):
         pixels = around(place, axes[0], 1)
         pixels[: unlike.shape[0], : unlike.shape[1]] = unlike
@@ -181,17 +181,6 @@ def texture(patch: np.ndarray) -> float:
     return float(min(steps)) if steps and np.isfinite(steps).all() else 0.0
 
 
-def _strip_size(executor: WindowExecutor, core: Size, axis: int, seams: int) -> Size:
-    """Made of whole cores or of divisors of one, in case the model has a grid that was not declared."""
-    size = []
-    for a in AXES:
-        least = _STRIP_WIDTH + 2 * executor.halo[a] * (2 if a == axis else 1)
-        unit = math.lcm(math.gcd(core[a], 192), executor.alignment[a])
-        length = round_up(least, unit) + (seams * core[a] if a == axis else 0)
-        size.append(min(length + executor.size[a] % unit, executor.size[a]))
-    return size[0], size[1]
-
-
 def _pixels_around(executor: WindowExecutor, read: Read, place: Size, size: Size, seam: Size) -> np.ndarray:
     """An image of `size` with `place` at `seam`, mirrored where that passes the real image's edge."""
     wanted = Box.of(size).shifted(place[0] - seam[0], place[1] - seam[1])
@@ -204,6 +193,11 @@ def _pixels_around(executor: WindowExecutor, read: Read, place: Size, size: Size
 
 def noise(shape: tuple[int, ...], dtype: np.dtype, levels: int = 2) -> np.ndarray:
     """From 0 to 1, or integers below `levels`."""
+    if math.prod(shape) > limits.PROBE_VALUES:
+        raise GeometryError(
+            f"The model's smallest window is {'x'.join(map(str, shape[-3:]))}, past the limit of "
+            f"{limits.PROBE_VALUES:,} values. Check halo=, alignment=, window=, patch= and axes=."
+        )
     values = np.random.default_rng(0).random(min(math.prod(shape), _NOISE_PERIOD), np.float32)
     return np.resize((values if dtype.kind == "f" else np.floor(values * levels)).astype(dtype), shape)
 

@@ -15,13 +15,15 @@ import numpy as np
 
 from tiler.errors import ModelError
 from tiler.geometry import AXES, Box, Size, Span, round_up
-from tiler.models.executor import Head, Read, Style, Wanted, Worker, Write, extent_of, owned, work_of
+from tiler.models.executor import Head, Read, Style, Wanted, Worker, Write, extent_of, owned
 
 Results = Mapping[str, np.ndarray]  # by head, each batch x rows x columns, and perhaps x channels
 Infer = Callable[[Iterable[np.ndarray]], Iterator[Results]]  # a stream, so that copies can overlap with compute
 
 _WINDOW_BYTES = 32 << 20
 _CUTS_KEPT = 1024
+_STRIP_WIDTH = 64
+_STRIP_COPIES = 6
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class WindowExecutor:
     sample_seams: Callable[[WindowExecutor, Size, Read], float | None] | None = None
     batch: int = 1
     weight_bytes: int = 0
-    activation_bytes: int = 0  # for each pixel of a window, where known
+    activation_bytes: int = 0  # for each pixel of a window: from the graph, or else measured
+    probed_area: int = 0  # of the largest call so far
     least_window: Size = (1, 1)
     scratch_bytes = 0
 
@@ -96,8 +99,35 @@ class WindowExecutor:
         return np.array([self.window(axis, core).size], float)
 
     def worker_bytes(self, core: Box) -> int:
-        ends = self.bands * self.input_dtype.itemsize + self.result_bytes
-        return int(self.batch * work_of(self, core) * (2 * ends + self.activation_bytes))
+        """The last window and its results are still held while the next is read and computed."""
+        area = math.prod(self._largest_window(axis, core[axis]) for axis in AXES)
+        return self.batch * area * (2 * self._ends_bytes + self.activation_bytes)
+
+    def trial_bytes(self, core: Size | None) -> int:
+        """The check runs a strip whole and in pieces, and compares the two in float64."""
+        probes = self.probed_area * (2 * self._ends_bytes + self.activation_bytes)
+        axes = [axis for axis in AXES if core and self.sample_seams and core[axis] < self.extent[axis]]
+        area = max((math.prod(self.strip_size(core, axis, 2)) for axis in axes if core), default=0)
+        return max(probes, area * (_STRIP_COPIES * self._ends_bytes + self.activation_bytes))
+
+    def strip_size(self, core: Size, axis: int, seams: int) -> Size:
+        """For the check. Made of whole cores or of divisors of one, in case the model has an undeclared grid."""
+        size = []
+        for a in AXES:
+            least = _STRIP_WIDTH + 2 * self.halo[a] * (2 if a == axis else 1)
+            unit = math.lcm(math.gcd(core[a], 192), self.alignment[a])
+            length = round_up(least, unit) + (seams * core[a] if a == axis else 0)
+            size.append(min(length + self.size[a] % unit, self.size[a]))
+        return size[0], size[1]
+
+    @property
+    def _ends_bytes(self) -> int:
+        return self.bands * self.input_dtype.itemsize + self.result_bytes
+
+    def _largest_window(self, axis: int, core: Span) -> int:
+        """The next core may have a halo on both sides where this one has not."""
+        following = core.shifted(core.size).intersect(Span(0, self.extent[axis]))
+        return max(self.window(axis, span).size for span in (core, following) if span.size > 0)
 
     def write_rows(self, core: Size) -> int:
         return core[0]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tiler.decoding import Blocks
 from tiler.errors import OptionError, TilerError
 from tiler.geometry import AXES, AxisGeometry, Box, Geometry, Size, Span
 from tiler.io.blocks import BlockCache, entry_size
@@ -42,6 +43,9 @@ class Mask:
         self.size, self.grid = source.shape[:2], _grid_on(image, self.raster)
         mask_bytes = math.prod(source.shape) * source.dtype.itemsize
         self.cache_bytes = min(mask_bytes, _MAX_CACHE_BYTES) if source.blocks else 0
+        piece = min(_PIECE_PIXELS * source.shape[2] * source.dtype.itemsize, mask_bytes)
+        decoding = blocks.decoding_bytes if (blocks := Blocks.of(source)) else 0
+        self.thread_bytes = self.raster.bytes_per_reader + decoding + 2 * piece
         self._feed = Feed(BlockCache(source, self.cache_bytes) if source.blocks else source, None, self.raster.validity)
         self._filled = Preprocessing(self.raster, {})  # its own missing pixels become 0
         if self._colours > 1:

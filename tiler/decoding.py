@@ -18,7 +18,7 @@ import numpy as np
 from tiler.errors import BudgetError
 from tiler.files import write_rows
 from tiler.geometry import AXES, Box, Size, Span, round_up
-from tiler.io.blocks import BlockCache, entry_size
+from tiler.io.blocks import BATCH_BYTES, BlockCache, entry_size
 from tiler.io.layout import Layout
 from tiler.io.protocols import Source
 from tiler.io.raw_source import RawArray, RawFile
@@ -29,12 +29,10 @@ SWATH_BLOCKS = 10
 SWATH_COLUMNS = 4096
 _LONG_HALO = 32
 _SMALLEST_CACHE = 16 << 20  # room for a thread that falls behind
-_LARGEST_CACHE = 512 << 20
+_LARGEST_CACHE = 256 << 20
 _LARGEST_CACHE_FOR_A_DEEP_MODEL = 64 << 20  # beside its work, a copy costs nothing
 _SAMPLE_BYTES = 16 << 20
 _SAMPLE_ROWS = 32
-_COPY_BYTES = 4 << 20
-_LIBRARY_COPIES = 3  # of a block while it is decoded
 
 
 @dataclass(frozen=True)
@@ -53,13 +51,14 @@ class Blocks:
 
     @property
     def decoding_bytes(self) -> int:
-        """What one thread needs while it decodes."""
-        return _LIBRARY_COPIES * max(math.prod(self.size) * self.pixel_bytes, _COPY_BYTES // 2)
+        """What one thread needs beside the library: the entries that it fills, and for several their common read."""
+        entry = math.prod(self.size) * self.pixel_bytes
+        return min(entry if 2 * entry > BATCH_BYTES else 2 * BATCH_BYTES, 2 * math.prod(self.image) * self.pixel_bytes)
 
     @property
     def copy_size(self) -> Size:
         """What is copied to scratch at once."""
-        return self.size[0], max(_COPY_BYTES // (math.prod(self.size) * self.pixel_bytes), 1) * self.size[1]
+        return self.size[0], max(BATCH_BYTES // (math.prod(self.size) * self.pixel_bytes), 1) * self.size[1]
 
     def in_swaths(self, tiling: Tiling, halo: Size) -> Tiling:
         return replace(
@@ -70,11 +69,14 @@ class Blocks:
         )
 
     def cache_bytes(self, tiling: Tiling, halo: Size, threads: int) -> int:
-        """For a row of regions in a swath, and the rows that the threads and the reading ahead have begun below it."""
+        """For a row of regions in a swath, and the regions that the threads and the reading ahead have begun."""
         rows, columns = tiling.region_shape
         per_row = math.ceil(min(tiling.swath or tiling.size[1], tiling.size[1]) / columns)
-        down = rows * (self._are_shared(tiling, halo, 0) + math.ceil((threads + 1) / per_row))
-        touched = self._touched(tiling, halo, 0, down) * self._touched(tiling, halo, 1, per_row * columns)
+        whole_rows, rest = divmod(threads + 2, per_row)
+        whole_rows += self._are_shared(tiling, halo, 0)
+        above, below = (self._touched(tiling, halo, 0, rows * count) for count in (whole_rows, whole_rows + 1))
+        across, begun = (self._touched(tiling, halo, 1, columns * count) for count in (per_row, rest))
+        touched = above * across + max(below - above, self.size[0]) * begun
         whole = math.prod(map(round_up, self.image, self.size))
         return min(max(touched * self.pixel_bytes, _SMALLEST_CACHE), whole * self.pixel_bytes)
 
@@ -84,8 +86,10 @@ class Blocks:
         )
 
     def _touched(self, tiling: Tiling, halo: Size, axis: int, length: int) -> int:
-        overhang = 2 * halo[axis] + self.size[axis] - 1 if self._are_shared(tiling, halo, axis) else 0
-        return round_up(min(length + overhang, self.image[axis]), self.size[axis])
+        """By the windows of regions of that length in all, wherever among the blocks they start."""
+        side, step = self.size[axis], math.gcd(self.size[axis], tiling.region[axis])
+        before = side - step + (tiling.scopes[axis].cover.start - halo[axis]) % step
+        return round_up(min(before + length + 2 * halo[axis], self.image[axis]), side) if length else 0
 
 
 def largest_cache(halo: Size) -> int:
@@ -138,12 +142,20 @@ class MirroredSample:
 
     def __init__(self, source: Source, blocks: Blocks) -> None:
         self.shape, self.dtype = source.shape, source.dtype
-        pixels = _SAMPLE_BYTES // blocks.pixel_bytes
-        columns = min(max(round_up(math.isqrt(pixels), blocks.size[1]), pixels // blocks.image[0]), blocks.image[1])
-        shape = min(round_up(max(pixels // columns, _SAMPLE_ROWS), blocks.size[0]), blocks.image[0]), columns
+        shape = self._shape(blocks)
         corner = [(blocks.image[axis] - shape[axis]) // 2 // blocks.size[axis] * blocks.size[axis] for axis in AXES]
         self._area = Box.of(shape).shifted(*corner)
         self._source = BlockCache(source, 2 * self._area.area * blocks.pixel_bytes)
+
+    @classmethod
+    def held_bytes(cls, blocks: Blocks) -> int:
+        return math.prod(map(round_up, cls._shape(blocks), blocks.size)) * blocks.pixel_bytes
+
+    @staticmethod
+    def _shape(blocks: Blocks) -> Size:
+        pixels = _SAMPLE_BYTES // blocks.pixel_bytes
+        columns = min(round_up(max(math.isqrt(pixels), pixels // blocks.image[0]), blocks.size[1]), blocks.image[1])
+        return min(round_up(max(pixels // columns, _SAMPLE_ROWS), blocks.size[0]), blocks.image[0]), columns
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         area = self._area

@@ -17,14 +17,15 @@ from tiler.io.missing import Feed
 from tiler.io.protocols import Plane, ResumableSink, Source
 from tiler.io.raster import Raster
 from tiler.journal import Done, Journal, Passes
+from tiler.machine import release_free_memory
 from tiler.models.executor import Session, StagedExecutor, StagedSession
 from tiler.outputs import Output
-from tiler.planner import PassPlan
+from tiler.planner import PassPlan, Schedule
 from tiler.progress import progress_bar
 from tiler.runner import Ends, PassRunner
 from tiler.stats import Tally
 from tiler.tiling import Region
-from tiler.work import Schedule, Work
+from tiler.work import Work
 
 
 class Execution:
@@ -42,7 +43,10 @@ class Execution:
         pixels = math.prod(work.planes) * sum(math.prod(plan.tiling.size) for plan in passes)
         left = sum(self._pixels_left(number) for number, _ in planes)
         with progress_bar(work.settings.progress, pixels, pixels - left) as advance, work.preprocessing.running():
-            return Tally.sum(self._run_plane(number, plane, advance) for number, plane in planes)
+            return self._run_planes(planes, advance)
+
+    def _run_planes(self, planes: Sequence[tuple[int, Plane]], advance: Callable[[int], None]) -> Tally:
+        return Tally.sum(self._run_plane(number, plane, advance) for number, plane in planes)
 
     def _run_plane(self, number: int, plane: Plane, advance: Callable[[int], None]) -> Tally:
         work, tallies = self._work, []
@@ -52,16 +56,27 @@ class Execution:
                 if index < first:
                     advance(math.prod(plan.tiling.size))
                     continue
-                ends = Ends(cached(feed, plan), work.preprocessing, self._outputs * is_last, work.mask, plane)
-                regions = self._regions_left(number) if is_last else plan.tiling.regions()
-                finished = partial(self._region_finished, number) if is_last and self._checkpoints else None
-                tallies.append(PassRunner(plan, ends, regions, advance, finished).run(session, index))
+                if isinstance(session, StagedSession) and not self._schedule.keeps_workers:
+                    session.release()
+                if index == first or not self._schedule.keeps_workers:
+                    release_free_memory()
+                tallies.append(self._run_pass(number, plane, index, feed, session, advance))
                 session.finish(index)
                 if self._checkpoints and isinstance(session, StagedSession) and not is_last:
                     self._checkpoints.passes_finished(Passes(number, index + 1, session.state()))
         total = Tally.sum(tallies)
         total.decoded_pixels = copied or total.decoded_pixels
         return total
+
+    def _run_pass(
+        self, number: int, plane: Plane, index: int, feed: Feed, session: Session, advance: Callable[[int], None]
+    ) -> Tally:
+        work, plan = self._work, self._schedule.passes[index]
+        is_last = plan is self._schedule.passes[-1]
+        ends = Ends(cached(feed, plan), work.preprocessing, self._outputs * is_last, work.mask, plane)
+        regions = self._regions_left(number) if is_last else plan.tiling.regions()
+        finished = partial(self._region_finished, number) if is_last and self._checkpoints else None
+        return PassRunner(plan, ends, regions, advance, finished).run(session, index)
 
     def _region_finished(self, plane: int, region: Region, writes: Sequence[Future[None]]) -> None:
         assert self._checkpoints
@@ -88,12 +103,13 @@ class Execution:
     def _session(self, plane: int) -> Iterator[tuple[Session, int]]:
         """Also how many of its passes an earlier run has made."""
         executor, sink, passes = self._work.executor, self._outputs[0].sink, self._earlier.passes
-        if not (self._checkpoints and len(executor.passes) > 1 and isinstance(executor, StagedExecutor)):
+        is_kept = self._checkpoints and len(executor.passes) > 1
+        folder = sink.lasting_scratch() if is_kept and isinstance(sink, ResumableSink) else None
+        if not (self._checkpoints and folder and isinstance(executor, StagedExecutor)):
             with executor.session(self._work.outputs.scratch_folder) as session:
                 yield session, 0
             return
-        assert isinstance(sink, ResumableSink)
-        with executor.lasting_session(sink.lasting_scratch()) as staged:
+        with executor.lasting_session(folder) as staged:
             if passes and passes.plane == plane and staged.restore(passes.state):
                 yield staged, passes.count
             else:
@@ -107,14 +123,16 @@ class Execution:
         if not copiers:
             yield Feed(raster.source, work.preprocessing.bands, raster.validity), 0
             return
-        is_read = partial(work.is_read, work.area_read(self._schedule))
+        release_free_memory()
+        is_read = partial(work.is_read, work.area_read(self._schedule.passes))
         with spilled(raster.source, work.preprocessing.bands, is_read, work.outputs.scratch_folder, copiers) as copy:
             yield Feed(copy[0], None, raster.validity), copy[1]
 
 
 def cached(feed: Feed, plan: PassPlan) -> Feed:
     def in_cache(source: Source, capacity: int) -> Source:
-        return BlockCache(source, capacity) if source.blocks else source
+        """A pass that does not read the image has no cache, and so decodes nothing ahead."""
+        return BlockCache(source, capacity) if source.blocks and capacity else source
 
     validity = feed.validity and in_cache(feed.validity, plan.validity_cache_bytes)
     return Feed(in_cache(feed.source, plan.cache_bytes), feed.bands, validity)

@@ -1,6 +1,8 @@
 """What this process may use of the machine."""
 
+import ctypes
 import os
+import threading
 from pathlib import Path
 
 import psutil
@@ -11,6 +13,7 @@ CGROUP_FILES = (
     ("memory.max", "memory.stat", "anon"),
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
 )
+_MALLOC_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it, or needs it
 
 
 def usable_cpus() -> int:
@@ -31,9 +34,36 @@ def available_bytes() -> int:
     return available
 
 
+def resident_bytes() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def release_free_memory() -> None:
+    """Hands the heap's free pages back, so that what one phase of a run has freed does not add to the next."""
+    if _MALLOC_TRIM:
+        _MALLOC_TRIM(0)
+
+
 def boot_identity() -> str:
     """Differs between machines, and after a restart."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()
     except OSError:
         return f"{os.uname().nodename} {psutil.boot_time()}"
+
+
+class ForkSafeLock:
+    """A lock for the whole process. A forked child gets a new one, since the thread that held it is not there."""
+
+    def __init__(self) -> None:
+        self._renew()
+        os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()

@@ -1,28 +1,36 @@
 """Chooses each pass's cores and threads: the fastest that fit in memory."""
 
 import math
+import shutil
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from tiler.arguments import describe_bytes
 from tiler.decoding import Blocks, largest_cache
 from tiler.errors import BudgetError
 from tiler.geometry import AXES, Size, describe_pair, round_up
-from tiler.io.chunking import buffer_bytes, efficient_columns
-from tiler.io.raster import Raster
+from tiler.io.chunking import efficient_columns
 from tiler.machine import available_bytes
-from tiler.models.executor import Executor, Pass
+from tiler.models.executor import Executor, Pass, work_of
 from tiler.options import Settings
 from tiler.outputs import Outputs
+from tiler.projection import Inputs, Projection, region_bytes
 from tiler.tiling import Grid, Scope, Tiling, checked_core, even_core, second_core
 
-_THREAD_BYTES = 4 << 20  # its stack, its programs, and a reader's scratch
 _MAX_REGION_FOR_BLOCKS = 2048
 _MAX_GATHERED_BYTES = 8 << 20
-_SMALLEST_CORE = 16
+_MAX_GATHERED_OVER_BLOCKS = 1024
+_SHORTEST_SIDE, _SHORTEST_SMALL_SIDE, _SMALL_WORKER_BYTES = 12, 96, 1 << 20
 _SHORT_CORE_ROWS = 256
 _HALOS_PER_SHORT_CORE = 16
 _BATCHES_PER_REGION = 4  # so that the copies of one can overlap with the compute of another
+_CORES_PER_SHARE, _FIXED_PIXELS = 4, 8192  # a core costs as much as that many more pixels, at most
+_COPYING_COST = 1.5
+_MEASURING_ERROR = 0.25
 
 
 @dataclass(frozen=True)
@@ -35,15 +43,16 @@ class PassPlan:
     divides_cores: bool  # whether a core may be cut further, around what a mask excludes
     cache_bytes: int
     validity_cache_bytes: int
+    workers_bytes: int
     projected_bytes: int
+    is_narrowed: bool = False  # to fit the budget
 
 
-class Inputs(NamedTuple):
-    raster: Raster
-    blocks: Blocks | None
-    has_gaps: bool  # whether any output may be missing or masked
-    held_bytes: int  # by the mask
-    thread_bytes: int  # for preprocessing
+class Schedule(NamedTuple):
+    passes: list[PassPlan]
+    copiers: int  # threads that first copy the source to scratch, or 0 if it is read where it is
+    projected_bytes: int
+    keeps_workers: bool  # whether the budget has room for the workers' memory to stay from pass to pass
 
 
 class Planner:
@@ -57,37 +66,38 @@ class Planner:
         resumed: Grid | None,
     ) -> None:
         """`scopes` are those of the last pass, which keeps the regions of `resumed`."""
-        self._resumed = resumed
-        self._executor, self._inputs, self._outputs, self._scopes, self._settings = (
-            executor,
-            inputs,
-            outputs,
-            scopes,
-            settings,
-        )
+        self._executor, self._inputs, self._outputs = executor, inputs, outputs
+        self._scopes, self._settings, self._resumed = scopes, settings, resumed
         self._budget = available_bytes() // 2 if settings.memory is None else settings.memory
-        held = (inputs.raster.resident_bytes, *(output.sink.resident_bytes for output in outputs.planned))
-        self._held_bytes = executor.weight_bytes + inputs.held_bytes + sum(held)
+        self._projection = Projection(executor, inputs, outputs.planned)
 
-    def plan(self) -> tuple[list[PassPlan], int]:
-        """Also how many threads are to copy the source to scratch first, which is 0 if it is read where it is."""
+    def plan(self) -> Schedule:
         blocks = self._inputs.blocks
-        plans = [self._fastest_that_fits(sweep, blocks) for sweep in self._executor.passes]
-        needed = max(plan.projected_bytes for plan in plans)
-        readers = [plan for plan in plans if plan.cache_bytes]
+        ways = [self._scheduled(blocks)]
+        readers = [plan for plan in ways[0].passes if plan.cache_bytes]
         is_wasteful = len(readers) > 1 or any(plan.cache_bytes > largest_cache(plan.halo) for plan in readers)
-        if blocks and (is_wasteful or needed > self._budget):
-            raw = [self._fastest_that_fits(sweep, None) for sweep in self._executor.passes]
-            copier = blocks.decoding_bytes + self._inputs.raster.bytes_per_reader
-            copiers = min(max((self._budget - self._held_bytes) // copier, 1), self._settings.threads)
-            copying = self._held_bytes + copiers * copier
-            raw = [replace(plan, projected_bytes=max(plan.projected_bytes, copying)) for plan in raw]
-            if max(plan.projected_bytes for plan in raw) <= self._budget:
-                return raw, copiers
-            needed = min(needed, max(plan.projected_bytes for plan in raw))
-        if needed > self._budget:
-            raise BudgetError(self._shortage(needed))
-        return plans, 0
+        is_tight = ways[0].projected_bytes > self._budget
+        if blocks and (is_tight or ((is_wasteful or _is_cramped(ways[0])) and self._has_room_to_copy(blocks))):
+            ways.insert(0, self._copying(blocks))
+        if fitting := [way for way in ways if way.projected_bytes <= self._budget]:
+            return fitting[0] if is_wasteful else min(fitting, key=_duration)
+        raise BudgetError(self._shortage(min(way.projected_bytes for way in ways)))
+
+    def _has_room_to_copy(self, blocks: Blocks) -> bool:
+        free = shutil.disk_usage(self._outputs.scratch_folder or tempfile.gettempdir()).free
+        return math.prod(scope.cover.size for scope in self._scopes) * blocks.pixel_bytes < free // 2
+
+    def _copying(self, blocks: Blocks) -> Schedule:
+        raw, held, copier = self._scheduled(None), self._projection.held_bytes, self._projection.of_reader(blocks)
+        copiers = min(max((self._budget - held) // copier, 1), self._settings.threads)
+        return raw._replace(copiers=copiers, projected_bytes=max(raw.projected_bytes, held + copiers * copier))
+
+    def _scheduled(self, blocks: Blocks | None) -> Schedule:
+        plans = [self._fastest_that_fits(sweep, blocks) for sweep in self._executor.passes]
+        kept = accumulate((plan.workers_bytes for plan in plans), max)
+        keeping = max(plan.projected_bytes - plan.workers_bytes + most for plan, most in zip(plans, kept, strict=True))
+        keeps = keeping <= self._budget
+        return Schedule(plans, 0, keeping if keeps else max(plan.projected_bytes for plan in plans), keeps)
 
     def _shortage(self, needed: int) -> str:
         settings, raster = self._settings, self._inputs.raster
@@ -97,31 +107,47 @@ class Planner:
             advice = (
                 f", or convert {raster.path or 'the input'}, which can only be loaded whole, to .npy, .tif or .zarr"
             )
+        elif (blocks := self._inputs.blocks) and self._projection.of_reader(blocks) > needed // 2:
+            advice = f", or store {raster.path or 'the input'} in smaller blocks than {describe_pair(blocks.size)}"
+        # What is measured of a model differs a little from one plan to the next.
+        enough = needed + int(_MEASURING_ERROR * self._executor.trial_bytes(None))
         return (
             f"This run needs {describe_bytes(needed)}, but {limit} allows {self._budget / 2**20:,.1f} MiB. "
-            f'Pass memory="{math.ceil(needed / 2**20)}MiB" or more{advice}.'
+            f'Pass memory="{math.ceil(enough / 2**20)}MiB" or more{advice}.'
         )
 
     def _fastest_that_fits(self, sweep: Pass, blocks: Blocks | None) -> PassPlan:
-        """Or, if none does, the smallest. Narrower cores come before fewer threads."""
+        """Or, if none does, the smallest. Fewer threads leave room for larger cores, which repeat less work."""
         is_last = sweep is self._executor.passes[-1]
         scopes = self._scopes if is_last else (Scope.whole(sweep.extent[0]), Scope.whole(sweep.extent[1]))
         inputs = self._inputs._replace(blocks=blocks, has_gaps=self._inputs.has_gaps and is_last)
-        costing = _Costing(
-            sweep,
-            scopes,
-            inputs,
-            self._outputs if is_last else None,
-            self._held_bytes,
-            self._settings.core,
-            self._resumed if is_last else None,
-        )
-        threads = self._settings.threads
-        while True:
-            plan = costing.narrowed(threads, self._budget)
-            if plan.projected_bytes <= self._budget or plan.threads == 1:
-                return plan
-            threads = plan.threads // 2
+        outputs, resumed = (self._outputs, self._resumed) if is_last else (None, None)
+        costing = _Costing(sweep, scopes, inputs, outputs, self._projection, self._settings, resumed)
+        plans, threads = [], self._settings.threads
+        while threads:
+            plans.append(plan := costing.narrowed(threads, self._budget))
+            if plan.projected_bytes <= self._budget and not plan.is_narrowed:
+                break
+            threads = (plan.threads if plan.projected_bytes <= self._budget else threads) * 3 // 4
+        if fitting := [plan for plan in plans if plan.projected_bytes <= self._budget]:
+            return min(fitting, key=_pass_duration)
+        return min(plans, key=attrgetter("projected_bytes"))
+
+
+def _pass_duration(plan: PassPlan) -> float:
+    """In units of its work. Each core also costs a little whatever its size."""
+    typical, size = second_core(plan.sweep, plan.tiling.core), plan.tiling.size
+    count = math.prod(math.ceil(size[axis] / plan.tiling.core[axis]) for axis in AXES)
+    fixed = min(plan.sweep.smallest_share / _CORES_PER_SHARE, _FIXED_PIXELS)
+    return count * work_of(plan.sweep, typical) * (1 + fixed / typical.area) / plan.threads
+
+
+def _duration(schedule: Schedule) -> float:
+    return sum(map(_pass_duration, schedule.passes)) * (_COPYING_COST if schedule.copiers else 1)
+
+
+def _is_cramped(schedule: Schedule) -> bool:
+    return any(plan.is_narrowed for plan in schedule.passes)
 
 
 class _Costing:
@@ -133,16 +159,16 @@ class _Costing:
         scopes: tuple[Scope, Scope],
         inputs: Inputs,
         outputs: Outputs | None,
-        held_bytes: int,
-        core: Size | None,
+        projection: Projection,
+        settings: Settings,
         resumed: Grid | None,
     ) -> None:
-        self._resumed = resumed
-        self._sweep, self._scopes, self._inputs, self._held_bytes = sweep, scopes, inputs, held_bytes
+        self._resumed, self._is_checked, self._workers = resumed, settings.check, settings.workers
+        self._sweep, self._scopes, self._inputs, self._projection = sweep, scopes, inputs, projection
         self._size = scopes[0].size, scopes[1].size
         self._outputs = outputs.planned if outputs else []
         self._grid = outputs.grid(sweep.alignment) if outputs else sweep.alignment
-        self._core = core and checked_core(sweep, core, inputs.raster.source.shape[:2])
+        self._core = settings.core and checked_core(sweep, settings.core, inputs.raster.source.shape[:2])
         typical = second_core(sweep, self._core or (sweep.alignment[0] * 64, sweep.alignment[1] * 64))
         reads = [sweep.reads(axis, typical[axis]) for axis in AXES]
         rows, columns = (
@@ -152,27 +178,46 @@ class _Costing:
         self._halo = rows, columns
         self._blocks = inputs.blocks if reads[0] or inputs.has_gaps else None
         self._validity_blocks = Blocks.of(inputs.raster.validity)
+        self._worker_bytes: dict[Size, int] = {}
 
     def narrowed(self, threads: int, budget: int) -> PassPlan:
+        """The first that fits, or else the smallest. The order is the same for any budget, so that one then fits."""
+        plans = []
+        for plan in self._ever_smaller(threads):
+            if plan.projected_bytes <= budget:
+                return replace(plan, is_narrowed=bool(plans))
+            plans.append(plan)
+        return min(plans, key=attrgetter("projected_bytes"))
+
+    def _ever_smaller(self, threads: int) -> Iterator[PassPlan]:
         if self._core:
-            return self._costed(self._core, threads)
-        if self._resumed and (same := self._costed(self._resumed.core, threads)).projected_bytes <= budget:
-            return same
+            yield self._costed(self._core, threads)
+            return
+        if self._resumed:
+            yield self._costed(self._resumed.core, threads)
         grid = self._grid_with_blocks()
 
         def within(limit: Size) -> PassPlan:
-            return self._costed(even_core(self._sweep, self._size, limit, grid, threads), threads)
+            return self._costed(even_core(self._sweep, self._size, limit, grid, threads * self._workers), threads)
 
         limit = self._largest_core(grid)
-        plan = within(limit)
-        while plan.projected_bytes > budget and max(limit) > _SMALLEST_CORE:
-            smaller = [(limit[0], limit[1] * 2 // 3), (limit[0] * 2 // 3, limit[1])]
-            plans = {one: within(one) for one, side in zip(smaller, limit[::-1], strict=True) if side > _SMALLEST_CORE}
-            limit, plan = min(plans.items(), key=lambda item: item[1].projected_bytes)
-        return plan
+        yield (plan := within(limit))
+        while axes := [axis for axis in AXES if limit[axis] * 2 // 3 >= self._shortest_side(axis, plan)]:
+            smaller = (limit[0] * 2 // 3, limit[1]), (limit[0], limit[1] * 2 // 3)
+            plans = {smaller[axis]: within(smaller[axis]) for axis in axes}
+            yield from sorted(plans.values(), key=_pass_duration)
+            limit = min(plans, key=lambda one: plans[one].projected_bytes * _pass_duration(plans[one]))
+            plan = plans[limit]
+
+    def _shortest_side(self, axis: int, plan: PassPlan) -> int:
+        """A core that is shorter than its halo, or small already, would save little and cost many times the work."""
+        is_small = plan.workers_bytes <= plan.threads * _SMALL_WORKER_BYTES
+        return max(_SHORTEST_SMALL_SIDE if is_small else _SHORTEST_SIDE, self._halo[axis])
 
     def _grid_with_blocks(self) -> Size:
-        sides = [math.lcm(self._grid[a], self._blocks.size[a] if self._blocks else 1) for a in AXES]
+        """Rows that end on blocks would reach, with a halo, into three rows of them. Shorter ones reach into two."""
+        rows, columns = self._blocks.size if self._blocks else (1, 1)
+        sides = math.lcm(self._grid[0], 1 if self._halo[0] else rows), math.lcm(self._grid[1], columns)
         rows, columns = (sides[a] if sides[a] <= _MAX_REGION_FOR_BLOCKS else self._grid[a] for a in AXES)
         return rows, columns
 
@@ -198,17 +243,18 @@ class _Costing:
             blocks.cache_bytes(tiling, self._halo, threads) if blocks else 0
             for blocks in (self._blocks, self._validity_blocks)
         ]
-        reader = self._inputs.raster.bytes_per_reader + (self._blocks.decoding_bytes if self._blocks else 0)
-        readers = threads + bool(self._blocks)  # one reads ahead
-        worker = (
-            _THREAD_BYTES
-            + self._inputs.thread_bytes
-            + self._sweep.worker_bytes(second_core(self._sweep, core))
-            + self._writer_bytes(tiling, gathers)
+        if core not in self._worker_bytes:
+            self._worker_bytes[core] = self._sweep.worker_bytes(second_core(self._sweep, core))
+        projection, workers = self._projection, threads * self._worker_bytes[core]
+        running = (
+            workers
+            + threads * projection.of_thread(self._sweep, tiling, self._outputs, gathers)
+            + projection.of_readers(self._blocks, threads)
+            + sum(caches)
         )
-        projected = self._held_bytes + sum(caches) + readers * reader + threads * worker
+        projected = projection.held_bytes + max(running, projection.of_check(core, self._is_checked))
         return PassPlan(
-            self._sweep, tiling, threads, self._halo, gathers, not self._core, caches[0], caches[1], projected
+            self._sweep, tiling, threads, self._halo, gathers, not self._core, caches[0], caches[1], workers, projected
         )
 
     def _tiling(self, core: Size, threads: int) -> tuple[Tiling, bool]:
@@ -221,30 +267,14 @@ class _Costing:
             efficient_columns(sink, product.spec) * product.head.geometry.stride[1] for product, sink in self._outputs
         )
         efficient = math.ceil(max(widths, default=0))
+        if blocks:  # the cache holds what lies under every region that has been begun
+            efficient = min(efficient, max(blocks.size[1], _MAX_GATHERED_OVER_BLOCKS))
         wide = Tiling.of(self._scopes, core, self._grid, (rows, max(columns, efficient)))
-        is_shared_out = threads == 1 or wide.region_count >= 4 * threads
+        is_shared_out = threads * self._workers == 1 or wide.region_count >= 4 * threads * self._workers
         gathers = (
             is_shared_out
-            and self._region_bytes(wide) <= _MAX_GATHERED_BYTES
+            and region_bytes(wide, self._outputs) <= _MAX_GATHERED_BYTES
             and core[1] < min(efficient, self._size[1])
         )
         tiling = wide if gathers else Tiling.of(self._scopes, core, self._grid, (rows, columns))
         return blocks.in_swaths(tiling, self._halo) if blocks else tiling, gathers
-
-    def _region_bytes(self, tiling: Tiling) -> int:
-        """Of its outputs, and of a flag for each."""
-        area = math.prod(tiling.region_shape)
-        return sum(
-            area * (o.product.spec.pixel_bytes + 1) // math.prod(o.product.head.geometry.stride) for o in self._outputs
-        )
-
-    def _writer_bytes(self, tiling: Tiling, gathers: bool) -> int:
-        """Around skipped parts, boxes come in any order, so that a whole region may wait for its last."""
-        total = self._region_bytes(tiling) if gathers or self._inputs.has_gaps else 0
-        rows = min(self._sweep.write_rows(tiling.core), tiling.size[0])
-        for product, sink in self._outputs:
-            down, across = product.head.geometry.stride
-            total += buffer_bytes(
-                sink, product.spec, math.ceil(tiling.region_shape[1] / across), math.ceil(rows / down)
-            )
-        return total

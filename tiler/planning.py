@@ -31,13 +31,26 @@ from tiler.work import Work
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from tiler.cluster.planning import Cluster
+
 
 class Plan:
     """What `tiler.plan` returns. Print it to see what a run would do."""
 
-    def __init__(self, model: Model, source: Raster, out: Any, options: Options, one_window: bool = False) -> None:
+    def __init__(
+        self,
+        model: Model,
+        source: Raster,
+        out: Any,
+        options: Options,
+        one_window: bool = False,
+        cluster: "Cluster | None" = None,
+    ) -> None:
         self.model, self.source, self._options = model, source, options
-        self._work = work = Work(model, source, out, options, one_window)
+        self._work = work = Work(model, source, out, options, one_window, cluster.workers if cluster else 0)
+        self._cluster = cluster
+        if cluster:
+            cluster.prepare(model, work)
         if one_window:  # which is another run than one in windows
             self._options = {**options, "core": work.settings.core}
         self._earlier = self._recovery(work.outputs.planned).earlier_work()
@@ -49,10 +62,10 @@ class Plan:
         self.projected_bytes = self._schedule.projected_bytes
         self.regions = math.prod(work.planes) * passes[-1].tiling.region_count
         self.finished_regions = len(self._earlier.done) if self._earlier else 0
-        copy_bytes = work.area_read(self._schedule).area * work.blocks.pixel_bytes if work.blocks and copiers else 0
+        copy_bytes = work.area_read(passes).area * work.blocks.pixel_bytes if work.blocks and copiers else 0
         users: tuple[Any, ...] = (work.executor, *work.rasters, *(sink for _, sink in work.outputs.planned))
         self.scratch_bytes = copy_bytes + sum(user.scratch_bytes for user in users)
-        self._disk_notes = require_room(work.outputs, self.scratch_bytes)
+        self._disk_notes = require_room(work.outputs, cluster.scratch_bytes if cluster else self.scratch_bytes)
 
     def run(self) -> Report:
         work, start = self._work, perf_counter()
@@ -65,7 +78,8 @@ class Plan:
             schedule, journal = self._opened(outputs, recovery)
             fingerprints = recovery.fingerprints()
             with Checkpoints(recovery.sinks, fingerprints, journal) if fingerprints else nullcontext() as checkpoints:
-                total = Execution(work, schedule, outputs, journal, checkpoints).run()
+                job = work, schedule, outputs, journal, checkpoints
+                total = self._cluster.run(*job) if self._cluster else Execution(*job).run()
             computed = perf_counter()
             release_free_memory()
             output = work.outputs.commit(outputs)
@@ -93,7 +107,7 @@ class Plan:
         work, passes, copiers = self._work, self._schedule.passes, self._schedule.copiers
         plane = Tally.sum(predict(plan, work.preprocessing, None if copiers else work.blocks) for plan in passes)
         if work.blocks and copiers:
-            snapped = Box(*map(Span.snapped, work.area_read(self._schedule), work.blocks.copy_size))
+            snapped = Box(*map(Span.snapped, work.area_read(self._schedule.passes), work.blocks.copy_size))
             plane.decoded_pixels = snapped.intersect(Box.of(work.blocks.image)).area
         return self._stats(Tally.sum([plane] * math.prod(work.planes)))
 
@@ -107,6 +121,7 @@ class Plan:
         return [
             *work_lines(self.model, self._work),
             ("windows", f"{stats.tiles:,} {cut} {describe_pair(self.core)}, {self.threads} at a time"),
+            *(self._cluster.lines() if self._cluster else ()),
             ("passes", f"{stats.passes}{', after a copy of the input to scratch' if self._schedule.copiers else ''}"),
             ("amplification", stats.amplifications),
             ("memory", describe_bytes(self.projected_bytes)),

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from tiler.coverage import Mask
 from tiler.decoding import Blocks, MirroredSample
@@ -15,22 +16,22 @@ from tiler.io.missing import Feed
 from tiler.io.raster import Raster
 from tiler.models.blending.modes import approximate
 from tiler.models.executor import Executor, Job, Model
+from tiler.models.native import shared_scratch
 from tiler.options import Options, Settings
 from tiler.outputs import Outputs
 from tiler.part import checked_region, scope_of
-from tiler.planner import Inputs, PassPlan, Planner
+from tiler.planner import PassPlan, Planner, Schedule
 from tiler.postprocessing import Postprocessing
 from tiler.preprocessing import Preprocessing
+from tiler.projection import Inputs, opens_gdal
 from tiler.tiling import Grid
 
 
-class Schedule(NamedTuple):
-    passes: list[PassPlan]
-    copiers: int  # threads that first copy the source to scratch, or 0 if it is read where it is
-
-
 class Work:
-    def __init__(self, model: Model, source: Raster, out: Any, options: Options, one_window: bool) -> None:
+    def __init__(
+        self, model: Model, source: Raster, out: Any, options: Options, one_window: bool, workers: int = 0
+    ) -> None:
+        """`workers` are those of a cluster."""
         self.source, self.planes = source, tuple(axis.size for axis in source.further_axes)
         settings, postprocessing = Settings.of(options), Postprocessing(options)
         self.preprocessing = preprocessing = Preprocessing(source, options)
@@ -43,6 +44,8 @@ class Work:
         job = replace(job, wants_labels=postprocessing.wants_plain_labels, outputs=postprocessing.kinds)
         self.executor: Executor = approximate(model, job, settings.blend) if settings.blend else model.prepare(job)
         core = self.executor.style.core or core
+        is_staged = len(self.executor.passes) > 1  # then the planes wait for each other
+        settings = replace(settings, workers=max(math.ceil(workers / (1 if is_staged else math.prod(self.planes))), 1))
         self.settings = settings = replace(settings, core=core, threads=1 if model.is_serial else settings.threads)
         self.heads = [replace(head, returns=model.returns or head.returns) for head in self.executor.heads]
 
@@ -52,18 +55,22 @@ class Work:
         self.outputs = Outputs(products, out, postprocessing.gives_dict, self.rasters, settings)
         self.blocks = Blocks.of(source.source, preprocessing.bands)
         mask_bytes = mask.cache_bytes + mask.raster.resident_bytes if mask else 0
-        self._inputs = Inputs(source, self.blocks, has_gaps, mask_bytes, preprocessing.thread_bytes)
+        thread_bytes = preprocessing.thread_bytes + (mask.thread_bytes if mask else 0)
+        thread_bytes += shared_scratch.thread_bytes(self.executor.passes) if workers and is_staged else 0
+        gdal = any(map(opens_gdal, self.rasters))
+        self._inputs = Inputs(source, self.blocks, preprocessing.shape[2], has_gaps, gdal, mask_bytes, thread_bytes)
         rows, columns = (scope_of(self.executor.passes[-1], a, self.heads, region, job.is_one_window) for a in AXES)
         self._scopes = rows, columns
 
     def scheduled(self, grid: Grid | None) -> Schedule:
         """With a `grid`, the last pass has its regions."""
-        return Schedule(*Planner(self.executor, self._inputs, self.outputs, self._scopes, self.settings, grid).plan())
+        return Planner(self.executor, self._inputs, self.outputs, self._scopes, self.settings, grid).plan()
 
-    def area_read(self, schedule: Schedule) -> Box:
+    def area_read(self, passes: Sequence[PassPlan], cores: Box | None = None) -> Box:
+        """For the cores within that box, or for all."""
         spans = []
         for axis in AXES:
-            covers = [(plan.sweep, plan.tiling.scopes[axis].cover) for plan in schedule.passes]
+            covers = [(plan.sweep, cores[axis] if cores else plan.tiling.scopes[axis].cover) for plan in passes]
             reads = [span for sweep, cover in covers for span in (cover, *sweep.reads(axis, cover))]
             spans.append(reduce(Span.hull, (self.preprocessing.source_span(axis, span) for span in reads)))
         return Box(*spans)

@@ -17,6 +17,7 @@ from tiler.models.seams import measure_seams
 from tiler.models.windows import WindowExecutor
 
 _DEFAULT_CORE = 512  # the result depends on the core, so no budget or thread count may choose it
+_COMPARED = 6  # copies
 _PROBE_STEP = 96  # a multiple of the usual strides
 
 
@@ -59,6 +60,13 @@ class CropExecutor(WindowExecutor):
             return super().worker_bytes(core)
         chip = self.chips.executor((self.window(0, core.rows).size, self.window(1, core.columns).size))
         return chip_bytes(chip, self.bands) * (1 if self.fixed_window else SIZES_KEPT)
+
+    def trial_bytes(self, core: Size | None) -> int:
+        """Seams are measured by one worker, which keeps a core's results and compares them in float64."""
+        if core is None:
+            return self.sample.trial_bytes(None)
+        typical = Box.of(core).intersect(Box.of(self.extent))
+        return max(self.trial_bytes(None), self.worker_bytes(typical) + _COMPARED * typical.area * self.result_bytes)
 
     def check_seams(self, core: Size, read: Read) -> float | None:
         with self.session(None) as ready:

@@ -81,12 +81,14 @@ class BlendExecutor:
         return chip_bytes(self.chip, self.bands) + sum(
             WeightedMean.held_bytes(head, self.placements[head.name], self.outputs(head, 1, core.columns).size)
             for head in self.heads
-            if head.returns != "labels"
         )
 
     def write_rows(self, core: Size) -> int:
         heights = (self.window[0] if h.returns == "labels" else WRITE_ROWS * h.geometry.stride[0] for h in self.heads)
         return min(math.ceil(max(heights)), self.window[0], core[0])
+
+    def trial_bytes(self, core: Size | None) -> int:
+        return self.chip.trial_bytes(None)
 
     def check_seams(self, core: Size, read: Read) -> None:
         """Blending leaves no seams to measure."""

@@ -88,7 +88,7 @@ class NativeSession:
         nodes = executor.graph.nodes.items()
         self.vectors = {name: node.operation.values for name, node in nodes if isinstance(node.operation, Constant)}
         self.is_stopped = False
-        self._totals = ImageTotals()  # of the current pass
+        self.totals = ImageTotals()  # of the current pass
         self._lock = threading.Lock()
         self._busy: list[Arena] = []
         self._idle: list[Arena] = []  # from earlier passes: fresh pages cost a fault each
@@ -100,11 +100,11 @@ class NativeSession:
 
     def add(self, partial: Partial) -> None:
         with self._lock:
-            self._totals.add(partial)
+            self.totals.add(partial)
 
     def finish(self, index: int) -> None:
         graph, self._idle, self._busy = self.executor.graph, self._busy, []
-        totals, self._totals = self._totals, ImageTotals()
+        totals, self.totals = self.totals, ImageTotals()
         for name in self.executor.passes[index].stage.statistics:
             rows, columns = graph.sizes[graph.nodes[name].inputs[0]]
             self.vectors[name] = combine(graph.nodes[name], totals, rows * columns)
@@ -118,10 +118,12 @@ class NativeSession:
     def restore(self, state: Mapping[str, Any]) -> bool:
         if state.get("holds_for") != self._circumstances or any(map(gt, state["scratch_sizes"], self.scratch.sizes)):
             return False
-        self.vectors |= {
-            name: np.frombuffer(base64.b64decode(text), "<f8") for name, text in state["statistics"].items()
-        }
+        self.adopt(state["statistics"])
         return True
+
+    def adopt(self, statistics: Mapping[str, str]) -> None:
+        """As `state` gives them."""
+        self.vectors |= {name: np.frombuffer(base64.b64decode(text), "<f8") for name, text in statistics.items()}
 
     def release(self) -> None:
         self._idle = []

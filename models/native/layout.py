@@ -17,6 +17,8 @@ from tiler.models.native.stages import Stage
 from tiler.models.specialise import SizedGraph
 
 MAX_ROWS_PER_STEP = 32
+_STEP_BYTES = 64, 640
+_LAYER_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,12 @@ class Layout:
     @property
     def buffer_floats(self) -> list[int]:
         return [self.scratch_floats, *(ring.floats for ring in self.rings.values())]
+
+    @property
+    def program_bytes(self) -> int:
+        """Of its tables: a row for each call, Python objects for each read and write, and each ring's row pointers."""
+        steps = (len(one.positions) * _STEP_BYTES[one.action in ("read", "write")] for one in self.steps)
+        return sum(steps) + sum(_LAYER_BYTES + 8 * ring.addressed.rows.size for ring in self.rings.values())
 
     @property
     def zero_floats(self) -> int:

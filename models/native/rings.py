@@ -85,6 +85,11 @@ class Arena:
     def __init__(self) -> None:
         self._memory = self._zeros = np.zeros(0, np.float32)
 
+    @staticmethod
+    def resident_bytes(sizes: list[int]) -> int:
+        floats = sum(round_up(size, LINE) for size in sizes)
+        return 4 * (round_up(floats, _HUGE_PAGE) if _with_headroom(floats) > _HUGE_PAGE // 2 else floats)
+
     def lend(self, sizes: list[int], zero_floats: int) -> tuple[list[np.ndarray], np.ndarray]:
         """Buffers of these sizes, and a row of zeros. Earlier buffers may be reused."""
         ends = list(itertools.accumulate((round_up(size, LINE) for size in sizes), initial=0))

@@ -11,10 +11,12 @@ from tiler.models.executor import Head, Job, extent_of, owned, work_of
 from tiler.models.native.footprints import Footprint, Footprints
 from tiler.models.native.layer import Layer
 from tiler.models.native.layout import Stream
+from tiler.models.native.rings import Arena
 from tiler.models.native.stages import Stage
 from tiler.models.specialise import SizedGraph
 
 MAX_CORE_ROWS = 4096  # a program lists its steps, so it grows with the height
+MAX_PROGRAMS = 6  # that a worker keeps. A row of cores needs three: its two ends, and all between
 STRIPE_COLUMNS = 1024
 MAX_AMPLIFICATION = 1.06
 WIDENED_BYTES = 96 << 20
@@ -49,7 +51,7 @@ class StreamPass:
                 layers,
                 stage,
                 axis,
-                partial(self._wanted, axis),
+                partial(self.wanted, axis),
                 partial(self._window, axis) if job.halo and heads else None,
             )
             for axis in AXES
@@ -101,7 +103,9 @@ class StreamPass:
 
     def worker_bytes(self, core: Box) -> int:
         rows, columns = (self.footprint(axis, core[axis])[0] for axis in AXES)
-        return 4 * sum(self.stream.lay_out(rows, columns).buffer_floats)
+        layout = self.stream.lay_out(rows, columns)
+        programs = min(math.prod(min(math.ceil(self.extent[a] / core[a].size), 3) for a in AXES), MAX_PROGRAMS)
+        return Arena.resident_bytes(layout.buffer_floats) + (programs + 1) * layout.program_bytes
 
     def write_rows(self, core: Size) -> int:
         heights = (self.stream.block_rows[name] * self._graph.strides[0][name] for name in self.stage.written)
@@ -111,7 +115,7 @@ class StreamPass:
         """Up to where every target still has pixels, so that each core has a part of each."""
         return min(extent_of(self._grids[name][axis], size[axis]) for name, size in self._targets.items())
 
-    def _wanted(self, axis: int, core: Span) -> dict[str, Span]:
+    def wanted(self, axis: int, core: Span) -> dict[str, Span]:
         return {
             name: owned(self._grids[name][axis], core, self.extent[axis], size[axis])
             for name, size in self._targets.items()
