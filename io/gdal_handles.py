@@ -1,6 +1,7 @@
 """Using GDAL safely: pinned drivers, strict decoders, a bounded cache, and no handle in two threads at once."""
 
 import logging
+import os
 import re
 import threading
 import warnings
@@ -13,6 +14,7 @@ from typing import Any
 from tiler.errors import SourceError, TilerError
 from tiler.extras import import_extra
 from tiler.io.urls import without_secrets
+from tiler.machine import ForkSafeLock
 
 READING_OPTIONS = {
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # that shortcut reads a truncated PNG without an error
@@ -31,7 +33,7 @@ class _CacheLimit:
     """GDAL has one cache for the process, of 5% of RAM. While we use it, it is the sum of what our calls ask for."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._asked = self._callers_limit = 0
 
     @contextmanager
@@ -109,7 +111,12 @@ class Handles:
         self.name, self._location, self._driver, self._path = name, location, driver, path
         self._options = {} if path else {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}  # no requests for sidecars
         self._version = self._file_version()
-        self._idle: list[Any] = []
+        self._idle_by_process: dict[int, list[Any]] = {}
+
+    @property
+    def _idle(self) -> list[Any]:
+        """After a fork, the parent's handles share their places in the file with it. Even closing one may move that."""
+        return self._idle_by_process.setdefault(os.getpid(), [])
 
     @contextmanager
     def borrow(self) -> Iterator[Any]:

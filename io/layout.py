@@ -7,6 +7,7 @@ import numpy as np
 
 from tiler.errors import OptionError, SourceError
 from tiler.geometry import Size
+from tiler.io.declared_sizes import require_plausible
 
 T = TypeVar("T")
 
@@ -91,7 +92,9 @@ def find_layout(
         order = _complete_axes(known or [None] * len(shape), name, shape, bands_last)
     sizes = dict(zip(order, map(int, shape), strict=True))
     first_plane = tuple(0 for axis in order if axis not in RASTER_AXES)
-    return Layout(order, (sizes["H"], sizes["W"], sizes.get("B", 1)), pixel_dtype, first_plane)
+    layout = Layout(order, (sizes["H"], sizes["W"], sizes.get("B", 1)), pixel_dtype, first_plane)
+    require_plausible(name, (*(shape[at] for at in layout.further), *layout.shape))
+    return layout
 
 
 def real_dtype(dtype: Any) -> np.dtype[Any] | None:

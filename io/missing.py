@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tiler import limits
 from tiler.errors import OptionError
 from tiler.geometry import Box
 from tiler.io.protocols import Source
@@ -79,7 +80,8 @@ def _nodata_groups(nodata: Sequence[float | None], dtype: np.dtype[Any]) -> list
 def _checked_bands(bands: Any, count: int) -> list[int] | None:
     if bands is None:
         return None
-    chosen = np.atleast_1d(np.array(bands, object)).tolist()
+    is_endless = isinstance(bands, range) and bands[limits.BANDS :]
+    chosen = [] if is_endless else np.atleast_1d(np.array(bands, object)).tolist()
     if not chosen or not all(np.issubdtype(type(band), np.integer) and 0 <= band < count for band in chosen):
         raise OptionError(
             f"bands={bands!r} does not fit an input of {count} bands. Pass a list of numbers from 0 to {count - 1}."

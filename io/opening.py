@@ -15,6 +15,7 @@ import numpy as np
 from tiler import arguments
 from tiler.errors import OptionError, SourceError
 from tiler.io.array_source import has_masked_values
+from tiler.io.declared_sizes import require_plausible, require_plausible_blocks
 from tiler.io.foreign import is_instance
 from tiler.io.gdal_drivers import DRIVERS
 from tiler.io.mapped import FileMapping
@@ -96,6 +97,9 @@ def open_raster(
     if options.resolution and not isinstance(source, _BandFiles):
         names = [str(raster.path or "The input")]
         (raster,) = _on_first_use("regridding:at_resolution")([raster], names, options.resolution, resampling)
+    name = str(raster.path or "The input")
+    require_plausible(name, raster.shape)
+    require_plausible_blocks(name, raster.source.blocks or (), raster.dtype.itemsize)
     return replace(
         raster,
         origin=source if raster.origin is None else raster.origin,

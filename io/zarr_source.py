@@ -14,6 +14,7 @@ import numpy as np
 from tiler.errors import SourceError
 from tiler.extras import import_extra
 from tiler.io.cf_georeferencing import inherited
+from tiler.io.declared_sizes import require_plausible_blocks
 from tiler.io.foreign import is_instance
 from tiler.io.labelled import choose_variable, intact, open_labelled
 from tiler.io.layout import find_layout
@@ -176,6 +177,7 @@ def _open_image(name: str, group: Any, options: OpenOptions) -> Raster:
 def _open_array(name: str, array: Any, group: Any, options: OpenOptions, path: str | None = None) -> Raster:
     import zarr
 
+    require_plausible_blocks(name, array.chunks, array.dtype.itemsize, array.shards)
     arrays = [array]
 
     def find(key: str) -> Variable | None:

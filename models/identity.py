@@ -1,5 +1,6 @@
 """What tells one model from another, as plain values for `digest_of`."""
 
+import inspect
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,7 @@ from tiler.models.request import Request
 # The packages whose code is taken as fixed. The caller's own may have been edited since the last run.
 _LIBRARIES = ("builtins", "collections", "copyreg", "functools", "lightgbm", "numpy", "scipy", "sklearn", "xgboost")
 # These cannot change a prediction. A neighbour search's `_tree` is built from `_fit_X`, and counts its queries.
-_INCIDENTAL = ("n_jobs", "verbose", "_sklearn_version", "cv_results_", "refit_time_", "_tree")
+_INCIDENTAL = ("n_jobs", "n_threads", "verbose", "_sklearn_version", "cv_results_", "refit_time_", "_tree")
 _graphs: WeakKeyDictionary[OnnxFile, Digest] = WeakKeyDictionary()
 
 
@@ -28,7 +29,7 @@ def identity_of(model: Model, size: Size) -> Any:
         return UNKNOWN
     given, request = adapter.model, adapter.request
     if isinstance(given, OnnxFile):
-        content = given.digest
+        content: Any = given.digest
     elif trace := model.trace(size):
         content = _of_graph(trace)
     elif is_module(given):
@@ -69,7 +70,7 @@ def state_of(root: Any) -> Any:
             return {digest_of(state(item)) for item in value}
         if "torch" in sys.modules and sys.modules["torch"].is_tensor(value):
             return _of_tensor(value)
-        if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType | np.ufunc):
+        if isinstance(value, type | np.ufunc) or inspect.isroutine(value):
             return value.__name__ if _is_from_a_library(value) else UNKNOWN
         if not _is_from_a_library(type(value)):
             return UNKNOWN

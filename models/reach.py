@@ -5,7 +5,8 @@ import itertools
 import math
 from fractions import Fraction
 
-from tiler.errors import GeometryError
+from tiler import limits
+from tiler.errors import GeometryError, ModelError
 from tiler.geometry import AXES, AxisGeometry, Geometry, Span
 from tiler.models.axis_maps import Padding
 from tiler.models.graph import Graph
@@ -18,7 +19,19 @@ _MAX_REMAINDERS = 64
 
 
 def at_large_size(graph: Graph) -> SizedGraph:
-    return SizedGraph(graph, next_size_taken(graph, (LARGE_SIDE, LARGE_SIDE)))
+    sized = SizedGraph(graph, next_size_taken(graph, (LARGE_SIDE, LARGE_SIDE)))
+    _require_plausible_scales(sized)
+    return sized
+
+
+def _require_plausible_scales(graph: SizedGraph) -> None:
+    """Those of several layers multiply."""
+    for name, stride in (entry for strides in graph.strides for entry in strides.items()):
+        if not Fraction(1, limits.UPSCALING) <= stride <= limits.REACH:
+            raise ModelError(
+                f"The model has a stride of {stride} pixels at {graph.nodes[name].label}, and the limits are "
+                f"1/{limits.UPSCALING} and {limits.REACH:,}. Check that it is intact, or export it again."
+            )
 
 
 def derive_geometry(graph: Graph) -> dict[str, Geometry]:

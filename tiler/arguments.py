@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tiler import limits
 from tiler.errors import OptionError
 
 T = TypeVar("T")
@@ -35,7 +36,13 @@ def known_options(function: str, given: Collection[str], known: Collection[str])
 def whole_number(name: str, value: Any, minimum: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise OptionError(f"{name}={value!r} cannot be used. Pass a whole number, {minimum} or more.")
+    _require_within_limit(name, int(value))
     return int(value)
+
+
+def _require_within_limit(name: str, value: float) -> None:
+    if value > (limit := limits.OF_OPTIONS.get(name, math.inf)):
+        raise OptionError(f"{name}={value} is past the limit. Pass {limit:,} at most.")
 
 
 def pair(name: str, value: Any, check: Callable[[Any], T]) -> tuple[T, T] | None:
@@ -53,9 +60,10 @@ def pixels(name: str, value: Any, minimum: int) -> tuple[int, int] | None:
 
 
 def ratio(name: str, value: Any) -> Fraction:
-    if not isinstance(value, numbers.Real) or not 1 / 1024 <= float(value) < math.inf:
+    if not isinstance(value, numbers.Real) or not 1 / limits.UPSCALING <= float(value) < math.inf:
         raise OptionError(f"{name}={value!r} cannot be used. Pass a positive number, such as 2 or 1/4.")
-    return Fraction(float(value)).limit_denominator(1024)
+    _require_within_limit(name, float(value))
+    return Fraction(float(value)).limit_denominator(limits.UPSCALING)
 
 
 def choice(name: str, value: Any, choices: Collection[Any]) -> Any:
@@ -72,7 +80,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def byte_count(name: str, value: Any) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if not match:
         raise OptionError(f'{name}={value!r} cannot be used. Pass bytes, or text such as "500MiB" or "2GB".')
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _PREFIXES.index(match[2] or ""))

@@ -3,10 +3,12 @@
 import numbers
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tiler import limits
 from tiler.errors import OptionError
 from tiler.io.protocols import LabelClass
 
@@ -62,7 +64,10 @@ def _entries(classes: Any) -> list[_Entry]:
         ]
     if isinstance(classes, str) or not isinstance(classes, Iterable):
         raise OptionError(f"classes={classes!r} cannot be used. Pass a list with an entry for each class.")
-    return list(map(_entry, classes))
+    listed = list(islice(classes, limits.CLASSES + 1))
+    if len(listed) > limits.CLASSES:
+        raise OptionError(f"classes= has more entries than the limit of {limits.CLASSES:,}. Pass one for each class.")
+    return list(map(_entry, listed))
 
 
 def _entry(entry: Any) -> _Entry:

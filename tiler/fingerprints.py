@@ -32,7 +32,7 @@ def fingerprint_of(model: Model, rasters: Sequence[Raster], options: Options) ->
     parts = {
         "model": models.identity_of(model, source.source.shape[:2]),
         "source": sources.identity_of(source),
-        "options": _of_options(options, model, source) | {"mask": _of_mask(mask) for mask in masks},
+        "options": _of_options(options, model, source) | ({"mask": _of_mask(masks[0])} if masks else {}),
     }
     is_named = isinstance(options.get("resume"), str)
     digests = {name: digest_of(part) for name, part in parts.items()}

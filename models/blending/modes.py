@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tiler import arguments
 from tiler.errors import OptionError
 from tiler.geometry import Size
 from tiler.models.blending.chips import Chips
@@ -33,4 +34,5 @@ def approximate(model: Model, job: Job, blend: Blend) -> BlendExecutor | CropExe
             f'blend="{blend.mode}" needs window=, since the model declares no size. '
             "Pass the size that it was trained on, such as window=256."
         )
+    arguments.pixels("window", window, 1)  # the model may have declared any size
     return BlendExecutor(chips, blend.mode, window, blend.overlap or DEFAULT_OVERLAP)

@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from tiler.errors import TilerError
-from tiler.machine import usable_cpus
+from tiler.machine import ForkSafeLock, usable_cpus
 from tiler.models import cache
 from tiler.models.native.target import Target
 
@@ -23,7 +22,7 @@ KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.
 
 _SOURCES = ("epilogue.py", "native/abi.py", "native/compiler.py", "native/target.py", "native/winograd_schemes.py")
 _MAX_COMPILERS = 4
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 _loaded: dict[tuple[str, str], tuple[int, Any]] = {}  # each kernel's address, and what keeps its code mapped
 
 
@@ -34,11 +33,18 @@ def load_kernels(names: Iterable[str], target: Target) -> dict[str, int]:
         missing = [name for name in wanted if (target.name, name) not in _loaded and not _load_cached(name, target)]
         if missing:
             print(f"tiler: compiling {len(missing)} kernels for this CPU. Later runs reuse them.", file=sys.stderr)
-            for name, code in compile_kernels(missing, target).items():
-                library = _link(code)
-                path = cache.store(_key(name, target, linked=bool(library)), [library or code])
-                _loaded[target.name, name] = _open_library(path) if library else _open_object(path)
+            try:
+                _build(missing, target)
+            except OSError as error:
+                raise TilerError(f"Cannot compile kernels: {error}. Set TMPDIR to a folder that has room.") from error
         return {name: _loaded[target.name, name][0] for name in wanted}
+
+
+def _build(names: list[str], target: Target) -> None:
+    for name, code in compile_kernels(names, target).items():
+        library = _link(code)
+        key, open_code = _key(name, target, linked=bool(library)), _open_library if library else _open_object
+        _loaded[target.name, name] = cache.store(key, [library or code], open_code)
 
 
 def compile_kernels(names: list[str], target: Target) -> dict[str, bytes]:
@@ -56,6 +62,11 @@ def _compile_in_child(names: list[str], target: Target) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-P", "-m", "tiler.models.native.compiler", folder, *names]
         child = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+        if child.returncode < 0:
+            raise TilerError(
+                f"The process that compiles kernels was ended by signal {-child.returncode}, as when memory runs out. "
+                "Run again, or call tiler.load once where a few hundred MiB are free."
+            )
         if child.returncode:
             raise TilerError(f"Compiling the kernels {', '.join(names)} failed:\n{child.stderr}")
         return {name: Path(folder, f"{index}.o").read_bytes() for index, name in enumerate(names)}
@@ -67,8 +78,8 @@ def _key(name: str, target: Target, linked: bool) -> str:
 
 def _load_cached(name: str, target: Target) -> bool:
     for linked, open_code in ((True, _open_library), (False, _open_object)):
-        if path := cache.find(_key(name, target, linked)):
-            _loaded[target.name, name] = open_code(path)
+        if kernel := cache.find(_key(name, target, linked), open_code):
+            _loaded[target.name, name] = kernel
             return True
     return False
 
@@ -87,12 +98,7 @@ def _link(code: bytes) -> bytes | None:
 
 
 def _open_library(path: Path) -> tuple[int, Any]:
-    try:
-        library = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise TilerError(
-            f"Cannot load a kernel: {error}. Set TILER_CACHE_DIR to a folder that may hold programs."
-        ) from error
+    library = ctypes.CDLL(str(path))
     return ctypes.cast(library[ENTRY_POINT], ctypes.c_void_p).value or 0, library
 
 
@@ -103,6 +109,6 @@ def _open_object(path: Path) -> tuple[int, Any]:
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_default_triple().create_target_machine()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-    engine.add_object_file(str(path))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(path.read_bytes()))
     engine.finalize_object()
     return engine.get_function_address(ENTRY_POINT), engine

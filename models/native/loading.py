@@ -1,6 +1,7 @@
 """From an ONNX model to a native one, through the cache. A warm load imports neither onnx nor numba."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from tiler.geometry import AxisGeometry, Geometry
@@ -26,5 +27,10 @@ def load_native(identity: Any, import_graph: Callable[[], Graph]) -> NativeModel
     """`identity` differs whenever the imported graph would."""
     target = host_target()
     key = cache.key(identity, target, cache.source_digest(*_SOURCES))
-    path = cache.find(key) or cache.store(key, serialise.dump(lower(import_graph(), target)))
-    return NativeModel(serialise.load(path, _CLASSES), target, path.stat().st_size)
+    found = cache.find(key, _opened)
+    lowered, size = found or cache.store(key, list(serialise.dump(lower(import_graph(), target))), _opened)
+    return NativeModel(lowered, target, size)
+
+
+def _opened(path: Path) -> tuple[Lowered, int]:
+    return serialise.load(path, _CLASSES), path.stat().st_size

@@ -12,6 +12,7 @@ from tiler.geometry import Size
 from tiler.models.epilogue import Epilogue
 from tiler.models.formula import Evaluator, Extent
 from tiler.models.graph import Node, Requirement
+from tiler.models.onnx_import.declared_sizes import checked_channels
 from tiler.models.onnx_import.values import Refusal, Symbolic, Tensor, as_objects, channel_axis
 from tiler.models.operations import Constant, Operation, Pointwise
 
@@ -99,6 +100,7 @@ class Call:
     def node(self, operation: Operation, inputs: Sequence[Tensor], channels: int, size: Any, **epilogue: Any) -> Node:
         names = tuple(tensor.node.name for tensor in inputs)
         node = Node(f"t{len(self.builder.nodes)}", self.label, operation, names, channels, size, Epilogue(**epilogue))
+        checked_channels(self.label, channels)
         if channels < 1 or any(np.shape(values) not in ((), (channels,)) for values in node.epilogue.constants):
             raise ValueError(f"its weights do not fit {channels} channels")
         self.builder.nodes.append(node)

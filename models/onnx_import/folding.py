@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from tiler.models.formula import apply
 from tiler.models.onnx_import.builder import Call
+from tiler.models.onnx_import.declared_sizes import require_plausible_result
 from tiler.models.onnx_import.values import Refusal, Symbolic, as_objects, known
 
 MAX_CONSTANT_SIZE = 1 << 26
@@ -59,12 +60,13 @@ def fold(node: onnx.NodeProto, call: Call) -> list[Any]:
 def _evaluate(node: onnx.NodeProto, call: Call, inputs: list[Any]) -> list[np.ndarray]:
     if call.operator == "Constant" and "value" in call.attributes:
         return [call.get("value")]
-    if call.operator in _SHAPE_INPUT and math.prod(inputs[_SHAPE_INPUT[call.operator]].tolist()) > MAX_CONSTANT_SIZE:
-        raise Refusal(f"it makes a constant of more than {MAX_CONSTANT_SIZE:,} values")
     feeds = {f"input{index}": value for index, value in enumerate(inputs) if value is not None}
     names = ["" if value is None else f"input{index}" for index, value in enumerate(inputs)]
     single = onnx.helper.make_node(node.op_type, names, node.output)
     single.attribute.extend(node.attribute)
+    require_plausible_result(call.label, single, feeds, call.opset)
+    if call.operator in _SHAPE_INPUT and math.prod(inputs[_SHAPE_INPUT[call.operator]].tolist()) > MAX_CONSTANT_SIZE:
+        raise Refusal(f"it makes a constant of more than {MAX_CONSTANT_SIZE:,} values")
     sources, results = (list(map(onnx.helper.make_empty_tensor_value_info, names)) for names in (feeds, node.output))
     try:
         graph = onnx.helper.make_graph([single], "fold", sources, results)

@@ -14,6 +14,7 @@ from tiler.models.formula import IMAGE_SIZE, apply
 from tiler.models.graph import Graph, Output, Requirement
 from tiler.models.onnx_import import batches, elementwise, reductions, reshaping, resizing, slicing, sliding  # noqa: F401
 from tiler.models.onnx_import.builder import RULES, Builder, Call, Rule
+from tiler.models.onnx_import.declared_sizes import require_few_nodes, require_plausible_attributes
 from tiler.models.onnx_import.folding import fold
 from tiler.models.onnx_import.signature import ImageInput, image_input
 from tiler.models.onnx_import.values import (
@@ -31,7 +32,6 @@ from tiler.models.onnx_import.values import (
 from tiler.models.operations import Input
 from tiler.models.reach import at_large_size
 
-MAX_NODES = 100_000
 _STEPS = ("Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round", "Sign")
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _SPATIAL_AXES: dict[str, Axis] = {"H": (Factor(ROWS),), "W": (Factor(COLUMNS),)}
@@ -56,11 +56,8 @@ def import_graph(model: onnx.ModelProto, layout: str | None = None, rules: Mappi
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
-    if len(model.graph.node) > MAX_NODES:
-        raise ModelError(f"The model has {len(model.graph.node):,} nodes, and at most {MAX_NODES:,} are taken.")
-    return model
+    require_few_nodes(model)
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
 class Import:
@@ -120,6 +117,7 @@ class Import:
         try:
             inputs = [self._values[name] for name in node.input]
             call = Call(self._builder, node.op_type, label, inputs, _attributes(node), self._opset, len(node.output))
+            require_plausible_attributes(label, node.op_type, call.attributes)
             results = self._results(node, call)
         except NotLocal as reason:
             raise NotLocalError(f"{label} cannot be tiled exactly: {reason}.") from None

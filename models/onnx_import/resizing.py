@@ -10,6 +10,7 @@ import numpy as np
 from tiler.geometry import AXES
 from tiler.models.formula import Extent, Formula, apply
 from tiler.models.onnx_import.builder import Call, rule
+from tiler.models.onnx_import.declared_sizes import checked_channels
 from tiler.models.onnx_import.reshaping import select_channels
 from tiler.models.onnx_import.values import COLUMNS, ROWS, Factor, NotLocal, Refusal, Tensor, channel_axis
 from tiler.models.operations import Resize
@@ -51,7 +52,7 @@ def constant_map(call: Call) -> Tensor:
     axes = tuple(() if isinstance(length, Formula) else channel_axis(length) for length in lengths)
     if value.size != 1 or value.ndim > len(axes) or sum(map(bool, axes)) > 1:
         raise Refusal("it does not repeat one number over the image")
-    channels = math.prod(length for length in lengths if not isinstance(length, Formula))
+    channels = checked_channels(call.label, math.prod(one for one in lengths if not isinstance(one, Formula)))
     return _spread(call, replace(call.vector(np.full(channels, value.item())), axes=axes, dtype=value.dtype), lengths)
 
 
@@ -59,6 +60,7 @@ def constant_map(call: Call) -> Tensor:
 def tile(call: Call) -> Tensor:
     x, repeats = call.x, call.numbers(1)
     for axis in (axis for axis, count in enumerate(repeats) if count != 1 and call.x.axes[axis]):
+        checked_channels(call.label, x.channels * repeats[axis])
         x = select_channels(call, x, np.tile(np.arange(x.channels), repeats[axis]), x.require_channels(axis))
     return _spread(call, x, repeats)
 
@@ -68,7 +70,7 @@ def _spread(call: Call, x: Tensor, lengths: list[Any]) -> Tensor:
     if not grown:
         return x
     if x.channels == 1 and len(grown) == 1 and isinstance(lengths[grown[0]], int) and grown[0] > 0:
-        return select_channels(call, x, np.zeros(lengths[grown[0]], np.int64), grown[0])
+        return select_channels(call, x, np.zeros(checked_channels(call.label, lengths[grown[0]]), np.int64), grown[0])
     size = [lengths[axis] for axis in grown] if len(grown) == 2 and not x.size else []
     size = [one if isinstance(one, Formula) else call.earlier_size(axis, one) for axis, one in enumerate(size)]
     if not size or None in size:

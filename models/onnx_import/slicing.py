@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tiler import limits
 from tiler.geometry import AXES, Span
 from tiler.models.formula import Extent, Formula, apply
 from tiler.models.onnx_import import depth
 from tiler.models.onnx_import.builder import Call, rule
+from tiler.models.onnx_import.declared_sizes import require_at_most
 from tiler.models.onnx_import.reshaping import select_channels
 from tiler.models.onnx_import.values import NotLocal, Parts, Refusal, Tensor, channel_axis
 from tiler.models.operations import Concat, Pad
@@ -146,6 +148,8 @@ def _from_the_start(index: Extent, size: Extent) -> Extent:
 @rule("Pad", on_integers=True)
 def pad(call: Call) -> Tensor:
     x, amounts = call.x, call.numbers(1, "pads")
+    for amount in amounts:
+        require_at_most(call.label, amount, "pixels as pads", limits.REACH)
     mode = call.choice("mode", ("constant", "edge", "reflect", "wrap"), "constant")
     value = float(next(iter(call.numbers(2)), call.get("value", 0.0)))
     axes = [axis % x.rank for axis in call.numbers(3) or range(x.rank)]

@@ -16,7 +16,7 @@ from tiler.extras import import_extra
 from tiler.geometry import Size
 from tiler.models.layouts import layout_shape
 from tiler.models.onnx_file import OnnxFile
-from tiler.models.pytorch.backend import input_dtype, summary
+from tiler.models.pytorch.backend import ONE_CALL_AT_A_TIME, input_dtype, summary
 from tiler.models.pytorch.snapshot import chosen_tensors, training_refusal
 from tiler.models.request import Request
 
@@ -70,9 +70,9 @@ class Exporter:
         if (bands, size) not in self._failures:
             import_extra("onnxscript", "torch", "Modules are exported to find their geometry.")
             try:
-                with _quietly():
-                    self._exports.append(self._exported(bands, size))
-                return self._exports[-1]
+                with ONE_CALL_AT_A_TIME, _quietly():  # tracing swaps the weights for fakes, and sets global flags
+                    self._exports.append(export := self._exported(bands, size))
+                return export
             except TilerError:
                 raise
             except Exception as error:

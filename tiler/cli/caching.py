@@ -25,7 +25,7 @@ def cache(context: click.Context) -> None:
 @json_flag
 def show(as_json: bool) -> None:
     """Show where it is, and how much it holds."""
-    sizes = [path.stat().st_size for path in store.folder().iterdir()]
+    sizes = [path.stat().st_size for path in store.paths()]
     if as_json:
         print_json({"folder": store.folder(), "entries": len(sizes), "bytes": sum(sizes), "limit": store.MAX_BYTES})
         return
@@ -44,7 +44,7 @@ def warm(models: list[str], options: dict[str, Any]) -> None:
 @cache.command()
 def clear() -> None:
     """Remove every entry. Each is rebuilt when it is next needed."""
-    paths = list(store.folder().iterdir())
+    paths = store.paths()
     for path in paths:
         path.unlink(missing_ok=True)
     click.echo(f"Removed {len(paths):,} entries from {store.folder()}")
