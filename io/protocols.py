@@ -161,8 +161,8 @@ class ResumableSink(Sink, Protocol):
     def record(self, journal: bytes) -> None:
         """Makes all that has been written durable, and then replaces the journal. Threads may be writing."""
 
-    def lasting_scratch(self) -> Path:
-        """A folder that is kept for as long as the unfinished work."""
+    def lasting_scratch(self) -> Path | None:
+        """A folder that is kept for as long as the unfinished work, if it can have one."""
 
     def finish(self) -> None:
         """Completes the output, and leaves only its publishing to `commit`."""

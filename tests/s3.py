@@ -17,14 +17,8 @@ def s3_server():
     server.stop()
 
 
-@pytest.fixture
-def bucket(s3_server, monkeypatch):
-    """The `s3://` URL of a new, empty bucket. This process and its children know only that server and dummy keys."""
-    import s3fs
-
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
-        monkeypatch.delenv(name)
-    environment = {
+def environment_for(s3_server):
+    return {
         "AWS_ENDPOINT_URL": s3_server,
         "AWS_ACCESS_KEY_ID": "dummy",
         "AWS_SECRET_ACCESS_KEY": "dummy",
@@ -34,7 +28,16 @@ def bucket(s3_server, monkeypatch):
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "no_proxy": "127.0.0.1",
     }
-    for name, value in environment.items():
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """The `s3://` URL of a new, empty bucket. This process and its children know only that server and dummy keys."""
+    import s3fs
+
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:
+        monkeypatch.delenv(name)
+    for name, value in environment_for(s3_server).items():
         monkeypatch.setenv(name, value)
     s3fs.S3FileSystem.clear_instance_cache()  # an instance keeps the endpoint and the listings that it first saw
     url = f"s3://tiler-{uuid.uuid4().hex}"

@@ -1,6 +1,5 @@
-"""Writing an OME-Zarr 0.5 image, with a pyramid."""
+"""The arrays and attributes of an OME-Zarr 0.5 image, with a pyramid."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,20 +10,19 @@ from tiler.io.chunking import LIBRARY_COPIES
 from tiler.io.colours import class_colour
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.labelling import VALID
-from tiler.io.path_sink import PathOptions
 from tiler.io.protocols import FurtherAxis, OutputSpec
-from tiler.io.zarr_sink import ZarrSink
+from tiler.io.zarr_group import ZarrGroup
 
 VERSION = "0.5"
 SMALLEST_LEVEL_SIDE = 1024
 AXIS_TYPES = {"t": "time", "time": "time", "z": "space"}
 
 
-class OmeZarrSink(ZarrSink):
+class OmeGroup(ZarrGroup):
     """Each level keeps every other pixel of the one before, which suits labels and nodata alike."""
 
-    def __init__(self, path: Path, spec: OutputSpec, options: PathOptions) -> None:
-        super().__init__(path, spec, options)
+    def __init__(self, location: str, spec: OutputSpec) -> None:
+        super().__init__(location, spec)
         self._where = where = spec.georeferencing or Georeferencing()
         self._transform = where.transform or (1, 0, -0.5, 0, 1, -0.5)
         types = [_type_of(axis) for axis in spec.further_axes]
@@ -33,7 +31,7 @@ class OmeZarrSink(ZarrSink):
             raise SinkError(f"OME-Zarr holds time and then z, but the output has the axes {names}. Write a .npy.")
         is_rotated = self._transform[1] or self._transform[3]
         if where.crs or where.gcps or where.rpcs or is_rotated:
-            raise SinkError(f"OME-Zarr cannot hold the input's georeferencing. End {path.name} in .zarr without .ome.")
+            raise SinkError(f"OME-Zarr cannot hold the input's georeferencing. End {self._name} in .zarr without .ome.")
         self._band_axis = types.count("time")
         if "c" not in self._labelling.plane_dimensions:
             self._labelling.band = "c"
@@ -42,6 +40,10 @@ class OmeZarrSink(ZarrSink):
             rows, columns = self._sizes[-1]
             self._sizes.append(((rows + 1) // 2, (columns + 1) // 2))
         self.resident_bytes = 4 * LIBRARY_COPIES * self.chunks[0] * self.chunks[1] * spec.pixel_bytes
+
+    @property
+    def names(self) -> set[str]:
+        return {*map(str, range(len(self._sizes))), *[VALID] * self.spec.has_mask}
 
     def _describe(self) -> Any:
         self._group.attrs["ome"] = {"version": VERSION, "multiscales": [self._multiscale()], **self._rendering()}
@@ -58,7 +60,7 @@ class OmeZarrSink(ZarrSink):
         self._levels = [self._group[str(level)] for level in range(len(self._sizes))]
         return self._levels[0]
 
-    def _finish(self, partial: Path) -> None:
+    def finish(self) -> None:
         for finer, coarser, size in zip(self._levels, self._levels[1:], self._sizes[1:], strict=False):
             whole = Box.of(size)
             for plane in np.ndindex(self.spec.further_shape):
