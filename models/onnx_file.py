@@ -63,6 +63,10 @@ class OnnxFile:
             tensor.ClearField("external_data")
         return model
 
+    def standalone(self) -> bytes:
+        """With any external data read in."""
+        return self.proto().SerializeToString() if _EXTERNAL_DATA_KEY in self._data else self._data
+
     def parsed(self) -> onnx.ModelProto:
         """Without its external data."""
         import onnx

@@ -49,5 +49,9 @@ class ResumeError(SinkError):
     """The output has unfinished work that this run cannot take up."""
 
 
+class ClusterError(TilerError):
+    """The run cannot be sent to Dask's workers, or they cannot carry it out."""
+
+
 class BudgetError(TilerError):
     """The run does not fit in the memory or disk that it may use."""

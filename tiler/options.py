@@ -60,6 +60,7 @@ class Options(LoadOptions, OpenOptions, total=False):
     cog: Annotated[bool, Flag("", "Write a Cloud Optimized GeoTIFF.")]
     progress: Annotated[bool | None, Flag("", "A bar on stderr. Default: on a terminal.")]
     check: Annotated[bool, Flag("", "Check a declared halo for seams (default).")]
+    client: Annotated[Any, Flag("TEXT", "Run on the Dask cluster whose scheduler has this address.")]
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Settings:
     cog: bool
     progress: bool | None
     check: bool
+    workers: int = 1  # machines that share a pass, each with those threads and that memory
 
     @classmethod
     def of(cls, options: Options) -> "Settings":

@@ -65,6 +65,7 @@ class PassRunner:
         self._background = ThreadPoolExecutor(plan.threads + 1, "tiler-io")  # starts a thread only when given work
         self._lock = threading.Lock()
         self._errors: list[BaseException] = []
+        self._stop: Callable[[], None] = lambda: None
 
     def run(self, session: Session, index: int) -> Tally:
         """The calling thread works too, so that one thread means no other, and Ctrl-C is seen between rows."""
@@ -88,6 +89,10 @@ class PassRunner:
         total, source = Tally.sum(tallies), self._ends.feed.source
         total.decoded_pixels = source.decoded_pixels if isinstance(source, BlockCache) else total.read_pixels
         return total
+
+    def stop(self) -> None:
+        """From another thread. `run` then raises."""
+        self._fail(_Stopped())
 
     def _fail(self, error: BaseException) -> None:
         self._errors.append(error)

@@ -67,6 +67,12 @@ class ImageTotals:
             with np.errstate(invalid="ignore"):
                 self._floats[key] = self._floats.get(key, 0) + np.where(finite, 0, totals)
 
+    def merge(self, other: "ImageTotals") -> None:
+        """Of other cores."""
+        for key, sums in other._sums.items():
+            self._sums[key] = self._sums.get(key, 0) + sums
+        self.add(other._floats)  # whose finite sums are all 0
+
     def of(self, node: Node) -> np.ndarray:
         sums = self._sums.get(_key(node), 0) / (1 << (_MANTISSA_BITS - _LEAST_EXPONENT))
         return self._floats[_key(node)] + np.asarray(sums, np.float64)
