@@ -73,7 +73,7 @@ def state_of(root: Any) -> Any:
         if isinstance(value, type | np.ufunc) or inspect.isroutine(value):
             return value.__name__ if _is_from_a_library(value) else UNKNOWN
         if not _is_from_a_library(type(value)):
-            return UNKNOWN
+            return (UNKNOWN, _fitted_arrays(value)) if hasattr(value, "__sklearn_tags__") else UNKNOWN
         if id(value) not in seen:
             seen[id(value)] = value, None  # for whatever within it refers back to it
             seen[id(value)] = value, digest_of(state(_reduced(value)))
@@ -91,6 +91,11 @@ def _is_from_a_library(code: Any) -> bool:
     is_bound = not isinstance(getattr(code, "__self__", None), types.ModuleType | None)
     is_closure = "<" in code.__qualname__
     return str(code.__module__).partition(".")[0] in (*_LIBRARIES, "_loss") and not (is_bound or is_closure)
+
+
+def _fitted_arrays(estimator: Any) -> dict[str, np.ndarray]:
+    """All that is sure to be the same in the next process, of an estimator that the caller wrote."""
+    return {name: one for name, one in vars(estimator).items() if name.endswith("_") and isinstance(one, np.ndarray)}
 
 
 def _reduced(value: Any) -> Any:

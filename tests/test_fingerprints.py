@@ -248,6 +248,14 @@ def test_an_estimator_that_holds_the_callers_code_is_unknown(function):
     assert not digest_of(state_of(make_pipeline(FunctionTransformer(function), PCA()))).is_complete
 
 
+def test_the_callers_own_estimator_is_unknown_but_for_its_fitted_arrays():
+    class Own(PCA):
+        pass
+
+    first, other = (digest_of(state_of(Own().fit(samples))) for samples in (SAMPLES, SAMPLES * 2))
+    assert not first.is_complete and first != other
+
+
 IN_CHILD = """
 import json, pickle, sys, tiler
 from tiler.fingerprints import fingerprint_of
