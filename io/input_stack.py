@@ -202,7 +202,8 @@ def _require_one_grid(rasters: Mapping[str | None, Raster], placed: Raster) -> N
         if not on_one_grid(placed, located):
             grids = "".join(f"\n  {name!r}: {describe_grid(one)}" for name, one in rasters.items())
             raise SourceError(
-                f"The inputs lie on different grids. Resample them to one, as with gdalwarp, or check axes=:{grids}"
+                "The inputs lie on different grids. Pass resolution= if only their pixel sizes differ. Otherwise "
+                f"resample them to one, as with gdalwarp, or check axes=:{grids}"
             )
     listed = {name: one.georeferencing for name, one in rasters.items() if one.georeferencing and not _is_placed(one)}
     for axis in AXES:  # unevenly spaced coordinates make no transform

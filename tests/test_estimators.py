@@ -117,7 +117,9 @@ def test_names_are_stored_by_position_and_reach_the_geotiff(classifier, tmp_path
 def test_classes_name_the_estimators_own():
     numbered = GaussianNB().fit(X, np.array([7, 3, 20])[Y])
     for classes in (["a", "b", "c"], {20: "c", 3: "a", 7: "b"}):
-        labels = tiler.plan(numbered, IMAGE, output="labels", classes=classes)._outputs.planned[0].product.spec.classes
+        labels = (
+            tiler.plan(numbered, IMAGE, output="labels", classes=classes)._work.outputs.planned[0].product.spec.classes
+        )
         assert [label[:2] for label in labels] == [(3, "a"), (7, "b"), (20, "c")]
     named = GaussianNB().fit(X, NAMES[Y])
     codes = pixelwise(named, output="labels", classes={10: "water", 11: "bare soil", 12: "crop"})

@@ -189,6 +189,7 @@ BETWEEN = {
     "one row": lambda x, y: y[:, :, 3:4].reshape(y.size(0), -1),
     "row by row": lambda x, y: y.mean(-1).amax(-1) + y.sum(2, keepdim=True)[..., 0, 1],
     "two branches": lambda x, y: torch.cat([x[:, :, 3, 3], y.permute(0, 2, 3, 1).flatten(1), x.flatten(1)], 1),
+    "joined, then used": lambda x, y: torch.cat([x.flatten(1), y.flatten(1)], 1).tanh() * torch.linspace(1, 2, 206),
     "scaled by place": lambda x, y: y.view(y.size(0), -1) * torch.linspace(1, 2, 80),
     "groups in the batch": lambda x, y: y.view(y.size(0) * 2, -1, 5, 4).amax(1).view(y.size(0), -1),
 }

@@ -313,7 +313,9 @@ def test_different_grids_are_listed(tmp_path, pixels, change, shown):
         "before": gdal(tmp_path / "a.tif", A, **PLACE),
         "after": gdal(tmp_path / "b.tif", pixels, **PLACE | change),
     }
-    with pytest.raises(tiler.TilerError, match=f"different grids.*\n  'after': .*{shown}.*\n  'before': 45x58.*33N"):
+    with pytest.raises(
+        tiler.TilerError, match=f"grids. Pass resolution=.*\n  'after': .*{shown}.*\n  'before': 45x58.*33N"
+    ):
         tiler.plan(joined, source, halo=0)
 
 

@@ -181,12 +181,17 @@ class PixelExecutor:
             for head in self.heads
         ]
         places = np.flatnonzero(kept)
+        is_every_pixel = len(places) == len(kept) and self.grid == ((1, 1), (1, 1))  # which needs no copy
         for span in Span(0, len(places)).cut(self._call_pixels) if len(places) else ():
-            some = places[span.slice]
-            features = patches[np.divmod(some, patches.shape[1])].reshape(len(some), -1)
+            some: Any = span.slice if is_every_pixel else places[span.slice]
+            chosen = (
+                patches.reshape(len(kept), -1)[some] if is_every_pixel else patches[np.divmod(some, patches.shape[1])]
+            )
+            features = chosen.reshape(span.size, -1)
             if (refused := calling.unusable(features, self.predictor.allows_nan)) is not None:
                 usable = ~refused & ~np.isnan(features).all(axis=1)
-                some, features = some[usable], features[usable]
-            for result, values in zip(results, self.predictor(features, self.kinds), strict=True) if len(some) else ():
-                result[some] = values
+                some, features = places[span.slice][usable], features[usable]
+            if len(features):
+                for result, values in zip(results, self.predictor(features, self.kinds), strict=True):
+                    result[some] = values
         return results

@@ -12,7 +12,7 @@ from tiler.models.graph import Graph, Output
 from tiler.models.layouts import layout_shape
 from tiler.models.onnx_import.builder import Call
 from tiler.models.onnx_import.importer import Import, inlined
-from tiler.models.onnx_import.patch_rules import as_vector, collapsed, is_flattened, patch_rules
+from tiler.models.onnx_import.patch_rules import Joined, as_vector, collapsed, is_flattened, patch_rules, takes_joined
 from tiler.models.onnx_import.signature import image_input
 from tiler.models.onnx_import.values import NotLocal, Refusal, Tensor, channel_axis
 
@@ -29,19 +29,20 @@ class _PatchImport(Import):
         return collapsed(Call(self._builder, "", "the input", []), super()._input())
 
     def _results(self, node: onnx.NodeProto, call: Call) -> list[Any]:
+        if not takes_joined(call):
+            call = replace(call, inputs=[as_vector(call, x) if isinstance(x, Joined) else x for x in call.inputs])
         try:
             results = super()._results(node, call)
         except Refusal as reason:
             if any(map(is_flattened, call.inputs)):
-                inputs = [as_vector(call, x) if is_flattened(x) else x for x in call.inputs]
-                return self._results(node, replace(call, inputs=inputs))
+                return self._results(node, replace(call, inputs=[as_vector(call, x) for x in call.inputs]))
             raise (Refusal("it works on each patch as a whole") if isinstance(reason, NotLocal) else reason) from None
         return [collapsed(call, result) if isinstance(result, Tensor) else result for result in results]
 
     def _output(self, name: str) -> Output:
         x, call = self._values.get(name), Call(self._builder, "", f"the output {name!r}", [])
         try:
-            x = as_vector(call, x) if is_flattened(x) else x
+            x = as_vector(call, x)
         except Refusal as reason:
             raise UnsupportedError(f"The output {name!r} is not made natively: {reason}.") from None
         if not isinstance(x, Tensor) or x.size or [a for a in x.axes if a] not in ([], [channel_axis(x.channels)]):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -10,17 +10,23 @@ import numpy as np
 from tiler.geometry import AXES
 from tiler.models.onnx_import.builder import RULES, Call, Rule
 from tiler.models.onnx_import.reshaping import select_channels
-from tiler.models.onnx_import.values import CHANNELS, COLUMNS, ROWS, Factor, Refusal, Tensor, channel_axis, known
+from tiler.models.onnx_import.values import CHANNELS, COLUMNS, ROWS, Factor, Parts, Refusal, Tensor, channel_axis, known
 from tiler.models.operations import Concat, Conv, Pad, Pool, Statistic, Taps
 
-_LONGEST_VECTOR = 8192  # a dense network holds one for every pixel of a few rows
+_LONGEST_VECTOR = 1024  # copying a longer one for every pixel is slower than batches
+_OF_EACH_PART = ("Dropout", "Identity", "Relu", "Sigmoid", "Tanh")
 _POOLS = {"ReduceMax": "max", "ReduceMean": "mean", "ReduceSum": "mean"}
+
+
+class Joined(Parts):
+    """Flattened maps and vectors end to end. A dense layer takes each where it is, so they are not copied."""
 
 
 def patch_rules(declared_batch: int | None) -> dict[str, Rule]:
     """The graph is imported for one patch, whatever batch its file declares."""
     own: dict[str, Rule] = {"Gather": _gather, "Slice": _slice, "Squeeze": _squeeze, "Reshape": _reshape}
     own |= dict.fromkeys(("MatMul", "Gemm"), _product) | dict.fromkeys(_POOLS, _reduce)
+    own |= {"Concat": _concat} | dict.fromkeys(_OF_EACH_PART, _of_each_part)
     if declared_batch and declared_batch > 1:
         own |= dict.fromkeys(("Reshape", "Shape", "Transpose"), partial(_in_fixed_batch, declared_batch))
     return RULES | own
@@ -39,8 +45,13 @@ def is_flattened(x: Any) -> TypeGuard[Tensor]:
     return isinstance(x, Tensor) and bool(x.size) and not any(x.axes[:-1]) and x.is_spatial(-1)
 
 
-def as_vector(call: Call, flattened: Tensor) -> Tensor:
-    """Moves the rows and columns into the channels, where every rule applies to them."""
+def as_vector(call: Call, flattened: Any) -> Any:
+    """Moves the rows and columns into the channels, where every rule applies to them. Other values stay."""
+    if isinstance(flattened, Joined):
+        parts = [as_vector(call, part) for part in flattened.tensors]
+        return RULES["Concat"](replace(call, inputs=parts, attributes={"axis": -1}))
+    if not is_flattened(flattened):
+        return flattened
     x, (rows, columns, channels) = flattened, _places(call, flattened)
     if len(channels) > _LONGEST_VECTOR:
         raise Refusal(f"it works on all {len(channels):,} values of a flattened map")
@@ -62,9 +73,36 @@ def _places(call: Call, flattened: Tensor) -> np.ndarray:
     return places
 
 
+def takes_joined(call: Call) -> bool:
+    is_product = call.operator in ("Gemm", "MatMul") and isinstance(call.inputs[1], np.ndarray)
+    return is_product or call.operator in _OF_EACH_PART
+
+
+def _concat(call: Call) -> Tensor | Joined:
+    are_rows = all(isinstance(x, Tensor) and x.rank == 2 and not x.axes[0] for x in call.inputs)
+    if are_rows and call.get("axis") in (1, -1) and any(map(is_flattened, call.inputs)):
+        return Joined(call.inputs)
+    return RULES["Concat"](call)
+
+
+def _of_each_part(call: Call) -> Tensor | Joined:
+    rule, (x, *others) = RULES[call.operator], call.inputs
+    return (
+        Joined([rule(replace(call, inputs=[part, *others])) for part in x.tensors])
+        if isinstance(x, Joined)
+        else rule(call)
+    )
+
+
 def _product(call: Call) -> Tensor:
     """A product with a flattened map is a convolution whose kernel spans that map."""
     x = call.inputs[0]
+    if isinstance(x, Joined):
+        ends = np.cumsum([call.probe(part.shape[-1]) for part in x.tensors[:-1]])
+        matrices = np.split(call.constant(1), ends, call.get("transB", 0))
+        biases = [call.optional(2), *[None] * len(ends)]
+        products = (_product(replace(call, inputs=list(one))) for one in zip(x.tensors, matrices, biases, strict=True))
+        return reduce(partial(call.function, "add"), products)
     if not is_flattened(x) or isinstance(call.inputs[1], Tensor):
         return RULES[call.operator](call)
     matrix, places = call.constant(1).T if call.get("transB") else call.constant(1), _places(call, x)

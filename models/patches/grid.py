@@ -46,7 +46,8 @@ class PatchGrid(NamedTuple):
             padded = np.zeros((*covered.shape, bands), pixels.dtype)
         if padded is not pixels and (inside := window.intersect(covered)).area:
             padded[inside.relative_to(covered).slices] = pixels[inside.relative_to(window).slices]
-        return np.lib.stride_tricks.sliding_window_view(padded, self.patch, AXES)[:: self.step[0], :: self.step[1]]
+        windows = np.lib.stride_tricks.sliding_window_view(padded, self.patch, AXES, writeable=self.patch == (1, 1))
+        return windows[:: self.step[0], :: self.step[1]]
 
     @property
     def footprint(self) -> int:
