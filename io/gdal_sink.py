@@ -21,7 +21,6 @@ from tiler.io.tiff_header import quiet_rasterio, tiff_header
 from tiler.io.tiff_tiles import TileFile
 
 
-
 class GdalSink(PathSink):
     chunks: Size
     counts_gdal = True  # among its resident bytes

@@ -67,6 +67,7 @@ class _Variants:
         elif self.inputs or request.constants:
             model, layout = adapter.adapted(self.inputs)
             loaded = self.load_one(model, replace(request, layout=layout))
+            loaded.file_bytes *= 2  # the adapter keeps the original
         else:
             loaded = self.load_one(adapter.model, request)
         loaded.variants, loaded.takes_time, loaded.adapter = self.taking, request.takes_time, adapter

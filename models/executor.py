@@ -179,6 +179,7 @@ class Model:
     returns: str | None = None  # likewise
     declared_size: Size | None = None  # the height and width that its file fixes
     notes: tuple[str, ...] = ()
+    file_bytes = 0  # of the ONNX file that it keeps, to be loaded in another way
     is_serial = False  # one thread calls it, and each call uses all of the job's
     layouts: Mapping[str, str] = MappingProxyType({})  # of each head as its framework gives it, where known
     takes_time = False  # its layout has a time axis

@@ -70,6 +70,7 @@ def _load_one(model: Any, request: Request) -> Model:
     def loaded_as(request: Request) -> Model:
         loaded = load_with(request)
         loaded.halo, loaded.returns = request.halo, request.returns
+        loaded.file_bytes = model.nbytes if isinstance(model, OnnxFile) else 0
         return loaded
 
     loaded = loaded_as(request)

@@ -1,6 +1,5 @@
 """How much memory one call takes, for code that we cannot see into."""
 
-import statistics
 import threading
 import tracemalloc
 from collections.abc import Callable
@@ -20,10 +19,21 @@ def measured(call: Callable[[], T]) -> tuple[T, int]:
     before = resident_bytes()
     result, peak = _peak(call)
     if peak > _NOISE_BYTES and not _is_alone():
+        later = [_peak(call)[1] for _ in range(2)]
         release_free_memory()
-        kept = min(max(resident_bytes() - before, 0), peak)  # in a pool, from which later calls draw unseen
-        peak = statistics.median_low([peak, *(kept + _peak(call)[1] for _ in range(2))])
+        kept = min(max(resident_bytes() - before, 0), peak)  # in a pool, from which the later calls drew unseen
+        peak = sorted([peak, *(kept + one for one in later)])[1]
     return result, int(_HEADROOM * peak)
+
+
+def retained(call: Callable[[], T]) -> tuple[T, int]:
+    """Its result, and what it leaves behind, as a first call does that loads weights or starts a library."""
+    release_free_memory()
+    before = resident_bytes()
+    result = call()
+    release_free_memory()
+    left = resident_bytes() - before
+    return result, left if left > _NOISE_BYTES else 0
 
 
 def _peak(call: Callable[[], T]) -> tuple[T, int]:

@@ -21,7 +21,7 @@ PICKLE_SUFFIXES = (".ckpt", ".joblib", ".pickle", ".pkl", ".pt", ".pt2", ".pth")
 class OnnxFile:
     def __init__(self, data: bytes, path: Path | None = None) -> None:
         self._data, self._path = data, path
-        self.name = str(path or "The model")
+        self.name, self.nbytes = str(path or "The model"), len(data)
 
     @classmethod
     def read(cls, path: Path) -> OnnxFile:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tiler.geometry import Box, Size
-from tiler.models.measuring import measured
+from tiler.models.measuring import measured, retained
 from tiler.models.seams import noise
 from tiler.models.windows import Infer, Results
 
@@ -20,6 +20,7 @@ class Prober:
         self.infer, self.bands, self.dtype = infer, bands, dtype
         self._results: dict[Size, Results] = {}
         self._call_bytes: dict[Size, int] = {}
+        self.setup_bytes = 0  # that the first call left behind
 
     @property
     def largest_area(self) -> int:
@@ -36,8 +37,9 @@ class Prober:
         if size not in self._results:
             try:
                 call = partial(self._called, self._noise(size))
-                # The first call may load or compile the model, which says nothing of the later ones.
-                if self._results and math.prod(size) > self.largest_area:
+                if not self._results:
+                    self._results[size], self.setup_bytes = retained(call)
+                elif math.prod(size) > self.largest_area:
                     self._results[size], self._call_bytes[size] = measured(call)
                 else:
                     self._results[size] = call()

@@ -54,7 +54,7 @@ class WindowModel(Model):
             executor,
             heads=[replace(h, returns=self.returns or returns.get(h.name, h.returns)) for h in executor.heads],
             batch=batch,
-            weight_bytes=backend.weight_bytes + backend.library_bytes,
+            weight_bytes=backend.weight_bytes + max(backend.library_bytes, prober.setup_bytes),
             activation_bytes=activations,
             probed_area=prober.largest_area * min(batch, 2),
         )

@@ -24,13 +24,14 @@ from tiler.tiling import Grid, Scope, Tiling, checked_core, even_core, second_co
 _MAX_REGION_FOR_BLOCKS = 2048
 _MAX_GATHERED_BYTES = 8 << 20
 _MAX_GATHERED_OVER_BLOCKS = 1024
-_SHORTEST_SIDE, _SHORTEST_SMALL_SIDE, _SMALL_WORKER_BYTES = 12, 96, 1 << 20
+_SHORTEST_SIDE, _SHORTEST_SMALL_SIDE = 12, 64
+_SMALL_WORKER_BYTES = 1 << 20
 _SHORT_CORE_ROWS = 256
 _HALOS_PER_SHORT_CORE = 16
 _BATCHES_PER_REGION = 4  # so that the copies of one can overlap with the compute of another
 _CORES_PER_SHARE, _FIXED_PIXELS = 4, 8192  # a core costs as much as that many more pixels, at most
 _COPYING_COST = 1.5
-_MEASURING_ERROR = 0.25
+_MEASURING_ERROR = 0.15
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Planner:
         elif (blocks := self._inputs.blocks) and self._projection.of_reader(blocks) > needed // 2:
             advice = f", or store {raster.path or 'the input'} in smaller blocks than {describe_pair(blocks.size)}"
         # What is measured of a model differs a little from one plan to the next.
-        enough = needed + int(_MEASURING_ERROR * self._executor.trial_bytes(None))
+        enough = needed * (1 + _MEASURING_ERROR * bool(self._executor.trial_bytes(None)))
         return (
             f"This run needs {describe_bytes(needed)}, but {limit} allows {self._budget / 2**20:,.1f} MiB. "
             f'Pass memory="{math.ceil(enough / 2**20)}MiB" or more{advice}.'
@@ -211,7 +212,7 @@ class _Costing:
 
     def _shortest_side(self, axis: int, plan: PassPlan) -> int:
         """A core that is shorter than its halo, or small already, would save little and cost many times the work."""
-        is_small = plan.workers_bytes <= plan.threads * _SMALL_WORKER_BYTES
+        is_small = plan.workers_bytes <= max(plan.threads * _SMALL_WORKER_BYTES, plan.projected_bytes // 4)
         return max(_SHORTEST_SMALL_SIDE if is_small else _SHORTEST_SIDE, self._halo[axis])
 
     def _grid_with_blocks(self) -> Size:

@@ -25,7 +25,7 @@ class Inputs(NamedTuple):
     bands: int  # that the model is given
     has_gaps: bool  # whether any output may be missing or masked
     opens_gdal: bool
-    held_bytes: int  # by the mask
+    held_bytes: int  # by the mask, and of the model's file
     thread_bytes: int  # for preprocessing, and for reading the mask
 
 
@@ -44,7 +44,7 @@ class Projection:
         if not (trials and is_checked):
             return trials
         sample = MirroredSample.held_bytes(inputs.blocks) if inputs.blocks else 0
-        return trials + sample + self.of_reader(inputs.blocks) + _THREAD_BYTES + inputs.thread_bytes
+        return trials + sample + self.of_reader(inputs.blocks) + inputs.thread_bytes
 
     def of_reader(self, blocks: Blocks | None) -> int:
         return self._inputs.raster.bytes_per_reader + (blocks.decoding_bytes if blocks else 0)

@@ -54,11 +54,11 @@ class Work:
         self.rasters = [source, mask.raster] if mask else [source]
         self.outputs = Outputs(products, out, postprocessing.gives_dict, self.rasters, settings)
         self.blocks = Blocks.of(source.source, preprocessing.bands)
-        mask_bytes = mask.cache_bytes + mask.raster.resident_bytes if mask else 0
+        held_bytes = model.file_bytes + (mask.cache_bytes + mask.raster.resident_bytes if mask else 0)
         thread_bytes = preprocessing.thread_bytes + (mask.thread_bytes if mask else 0)
         thread_bytes += shared_scratch.thread_bytes(self.executor.passes) if workers and is_staged else 0
         gdal = any(map(opens_gdal, self.rasters))
-        self._inputs = Inputs(source, self.blocks, preprocessing.shape[2], has_gaps, gdal, mask_bytes, thread_bytes)
+        self._inputs = Inputs(source, self.blocks, preprocessing.shape[2], has_gaps, gdal, held_bytes, thread_bytes)
         rows, columns = (scope_of(self.executor.passes[-1], a, self.heads, region, job.is_one_window) for a in AXES)
         self._scopes = rows, columns
 

@@ -142,7 +142,7 @@ class PixelExecutor:
         return min(self._rows, core[0])
 
     def trial_bytes(self, core: Size | None) -> int:
-        return 0
+        return _MEASURED_PIXELS * self._call_bytes
 
     def check_seams(self, core: Size, read: Read) -> None:
         with self.pools.for_call():

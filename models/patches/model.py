@@ -155,6 +155,7 @@ class PatchModel(Model):
         count = min(batch, max(_MEASURED_PIXELS // math.prod(patch), 2))
         return replace(
             self._executor(backend, calling, job, heads, batch, layout),
+            weight_bytes=backend.weight_bytes + max(backend.library_bytes, prober.setup_bytes),
             infer=prober.infer,
             description=f"in batches of {batch:,} laid out as {layout}",
             activation_bytes=prober.pixel_bytes(count),
@@ -178,7 +179,7 @@ class PatchModel(Model):
             backend.dtype_for(job.dtype),
             [replace(head, shape=(rows, columns, *head.shape[2:]), geometry=self._grid.geometry) for head in heads],
             [(rows, columns)] * len(heads),
-            weight_bytes=backend.weight_bytes + backend.library_bytes,
+            weight_bytes=backend.weight_bytes,
             grid=self._grid,
             patches_per_batch=batch,
             layout=layout,
