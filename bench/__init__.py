@@ -1,4 +1,4 @@
-"""Benchmarks: `python -m bench.rss`, `bench.peers`, `bench.startup` and `bench.clouds`."""
+"""Benchmarks: `python -m bench.rss`, `bench.peers`, `bench.startup`, `bench.clouds`, `bench.budgets` and `bench.scale`."""
 
 import os
 

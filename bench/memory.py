@@ -43,3 +43,12 @@ def _start_sampling() -> Callable[[], float]:
 
     threading.Thread(target=sample_forever, daemon=True).start()
     return lambda: max(peak, process.memory_info().rss) / MIB
+
+
+def reset_peak() -> float:
+    """Lowers VmHWM to the present size, and returns that. Memory that was freed before then hides no growth."""
+    from tiler.machine import release_free_memory
+
+    release_free_memory()
+    STATUS.with_name("clear_refs").write_text("5")
+    return _high_water_mark()

@@ -24,7 +24,7 @@ class Layout(NamedTuple):
         return side, side, self.bands
 
 
-def _rows(shape: Shape, step: int) -> Iterator[tuple[int, np.ndarray]]:
+def rows_of(shape: Shape, step: int) -> Iterator[tuple[int, np.ndarray]]:
     """Slopes with six bits of noise, which deflate halves, as it does real scenes."""
     height, width, bands = shape
     pattern = np.random.default_rng(0).integers(0, 64, (step, width, bands), DTYPE)
@@ -39,7 +39,7 @@ def _write_with_rasterio(path: Path, shape: Shape, **profile: Any) -> None:
     height, width, bands = shape
     place = {"crs": "EPSG:32632", "transform": rasterio.Affine(10, 0, 500000, 0, -10, 4000000)}
     with rasterio.open(path, "w", height=height, width=width, count=bands, dtype=DTYPE, **place, **profile) as file:
-        for top, pixels in _rows(
+        for top, pixels in rows_of(
             shape, profile.get("blockysize", ROWS_AT_ONCE) if profile.get("tiled") else ROWS_AT_ONCE
         ):
             file.write(pixels.transpose(2, 0, 1), window=((top, top + len(pixels)), (0, width)))
@@ -49,7 +49,7 @@ def _write_zarr(path: Path, shape: Shape, side: int) -> None:
     import zarr
 
     array = zarr.create_array(path, shape=shape, dtype=DTYPE, chunks=(side, side, shape[2]))
-    for top, pixels in _rows(shape, side):
+    for top, pixels in rows_of(shape, side):
         array[top : top + len(pixels)] = pixels
 
 
