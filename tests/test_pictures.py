@@ -5,12 +5,13 @@ import pytest
 import xarray
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.tree import DecisionTreeClassifier
 
 import tiler
 from tests.graphs import box, image, model, noise
 from tests.io.helpers import Lazy
 from tiler.geometry import Box
-from tiler.pictures import painting
+from tiler.pictures import painting, preview
 from tiler.pictures.decimating import decimated
 
 RED, BLUE = (255, 0, 0), (0, 0, 255)
@@ -92,3 +93,20 @@ def test_a_plan_and_a_report_in_a_notebook():
 def test_the_grid_of_a_huge_plan_stays_small():
     huge = np.broadcast_to(np.float32(0), (20_000, 20_000, 1))
     assert len(tiler.plan(np.negative, huge, halo=0, core=16)._repr_html_()) < 20_000
+
+
+def test_red_ground_under_a_cloud_looks_red_and_not_black():
+    scene = np.full((100, 100, 4), 300, np.uint16)
+    scene[10:80], scene[80:] = (500, 600, 1000, 3000), 8000
+    (panel,) = preview.input_panels(tiler.open(scene), range(4), Box.of(scene.shape), (100, 100))
+    red, green, blue = panel.pixels[50, 50]
+    assert red > green > blue > 50
+
+
+def test_a_title_names_a_head_only_among_several(monkeypatch):
+    monkeypatch.setattr(preview, "draw_sheet", lambda panels, caption: [panel.title for panel in panels[1:]])
+    forest = DecisionTreeClassifier().fit(HALVES[0], HALVES[0, :, 0])
+    plan = tiler.plan(forest, HALVES, output=("labels", "confidence"))
+    assert plan.preview(plan.run().output) == ["Labels", "Confidence"]
+    plan = tiler.plan(lambda x: {"a": x, "b": -x}, HALVES, halo=0, output="labels")
+    assert plan.preview(plan.run().output) == ["Labels of a", "Labels of b"]

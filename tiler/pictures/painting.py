@@ -11,6 +11,7 @@ from tiler.pictures.sheet import Colour, Panel, Ramp
 MISSING = (240, 240, 240)
 _MOST_LISTED = 20
 _PERCENTILES = (2, 98)
+_LEAST_MEDIAN = 0.3
 
 
 def _ramp(*stops: tuple[int, int, int]) -> np.ndarray:
@@ -58,11 +59,22 @@ def as_seen(name: str, values: np.ndarray, bands: Sequence[int], is_photograph: 
     ends = (0, 255) if is_photograph else None
     if len(bands) == 1:
         return on_ramp(f"{name}, band {bands[0]}", values[..., 0], GREY, ends)
-    return in_colour(f"{name}, bands {', '.join(map(str, bands))}", values, ends)
+    panel = in_colour(f"{name}, bands {', '.join(map(str, bands))}", values, ends)
+    if not is_photograph:
+        _brighten(panel.pixels, ~np.isnan(values).all(axis=2))
+    return panel
 
 
-def shown_bands(bands: Sequence[int]) -> list[int]:
+def _brighten(pixels: np.ndarray, valid: np.ndarray) -> None:
+    """Clouds or snow take up most of a linear stretch, and leave the ground black."""
+    if valid.any() and 0 < (median := np.median(pixels[valid]) / 255) < _LEAST_MEDIAN:
+        pixels[valid] = np.rint(255 * (pixels[valid] / 255) ** (np.log(_LEAST_MEDIAN) / np.log(median)))
+
+
+def shown_bands(bands: Sequence[int], is_photograph: bool) -> list[int]:
     """Of many, three that lie far apart, with the longest waves as red."""
+    if len(bands) == 4 and not is_photograph:  # satellites give blue, green, red and near infrared
+        return list(bands[2::-1])
     if len(bands) <= 4:
         return list(bands[: 3 if len(bands) >= 3 else 1])
     return [bands[len(bands) * share // 6] for share in (3, 2, 1)]

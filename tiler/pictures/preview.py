@@ -13,7 +13,6 @@ from tiler.io.opening import open_raster
 from tiler.io.protocols import LabelClass
 from tiler.io.raster import Raster
 from tiler.models.labels import SCORES
-from tiler.models.layouts import ONLY_HEAD
 from tiler.pictures import painting
 from tiler.pictures.decimating import decimated
 from tiler.pictures.sheet import Panel, draw_sheet
@@ -33,7 +32,11 @@ def draw_preview(source: Raster, bands: Sequence[int], products: Sequence[Produc
     size, results = fitted(area.shape), output if isinstance(output, Mapping) else {products[0].spec.name: output}
     panels = [*input_panels(source, bands, area, size)]
     classes = next((product.spec.classes for product in products if product.spec.classes), ())
-    panels += [_result_panel(product, results[product.spec.name], size, classes) for product in products]
+    has_several_heads = len({product.kind for product in products}) < len(products)
+    for product in products:
+        title = "Result" if product.kind == "logits" else product.kind.capitalize()
+        title += f" of {product.head.name}" * has_several_heads
+        panels.append(_result_panel(title, product, results[product.spec.name], size, classes))
     planes = "".join(f"; the first along {axis.name}" for axis in source.further_axes)
     return draw_sheet(panels, "{}x{} input pixels".format(*area.shape) + planes)
 
@@ -42,11 +45,12 @@ def input_panels(source: Raster, bands: Sequence[int], area: Box, size: Size) ->
     """One for each input of a stack."""
     counts = [count for _, count in source.parts] or [len(bands)]
     for index, count in enumerate(counts):
-        first, own = sum(counts[:index]), painting.shown_bands(range(count))
+        is_photograph = source.dtype == np.uint8 and count <= 4
+        first, own = sum(counts[:index]), painting.shown_bands(range(count), is_photograph)
         values = decimated(source, area, size, [bands[first + band] for band in own])
         name = f"Input {index + 1}" if len(counts) > 1 else "Input"
         numbers = own if source.parts else [bands[band] for band in own]
-        yield painting.as_seen(name, values, numbers, source.dtype == np.uint8 and count <= 4)
+        yield painting.as_seen(name, values, numbers, is_photograph)
 
 
 def _area_under(product: Product) -> Box:
@@ -55,11 +59,8 @@ def _area_under(product: Product) -> Box:
     return Box(*(Span(math.floor(start), math.ceil(stop)) for start, stop in ends))
 
 
-def _result_panel(product: Product, result: Any, size: Size, classes: Sequence[LabelClass]) -> Panel:
+def _result_panel(title: str, product: Product, result: Any, size: Size, classes: Sequence[LabelClass]) -> Panel:
     spec, head = product.spec, product.head
-    title = f"{'Result' if product.kind == 'logits' else product.kind.capitalize()} of {head.name}".removesuffix(
-        f" of {ONLY_HEAD}"
-    )
     raster = result if isinstance(result, Raster) else _opened(product, result)
     raster = raster if spec.nodata is None else replace(raster, nodata=(spec.nodata,) * raster.shape[-1])
     area, bands = Box.of(spec.shape), range(spec.channels)
