@@ -57,8 +57,11 @@ def try_install(folder: Path, python: Path, url: str, expected: np.ndarray, repe
     programs = folder / "venv" / "bin"
     call(folder, [python, "-m", "venv", "venv"])
     (programs / "git").symlink_to(shutil.which("git") or "git")
-    with_cc = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "TILER_CACHE_DIR": folder / "linked"}
-    without_cc = {"PATH": programs, "TILER_CACHE_DIR": folder / "loaded"}
+    with_cc: dict[str, object] = {
+        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+        "TILER_CACHE_DIR": folder / "linked",
+    }
+    without_cc: dict[str, object] = {"PATH": programs, "TILER_CACHE_DIR": folder / "loaded"}
     call(folder, ["pip", "install", url], without_cc)
 
     def median(command: Sequence[str], settings: Mapping[str, object]) -> str:
@@ -73,7 +76,7 @@ def try_install(folder: Path, python: Path, url: str, expected: np.ndarray, repe
             sys.exit(f"{url} on {python} with {name} differs from ONNX Runtime by {difference.relative_error:.1e}.")
         row[f"Error, {name}"] = f"{difference.relative_error:.1e}"
 
-    call(folder, ["pip", "install", f"halo-tiler[demo] @ {url}"], without_cc)
+    call(folder, ["pip", "install", "halo-tiler[demo]"], without_cc)  # it is installed, so this adds only the extra
     demo_seconds = call(folder, ["tiler", "demo"], without_cc | {"XDG_CACHE_HOME": folder / "downloads"})
     return row | {"First demo s": f"{demo_seconds:.1f}"}
 
