@@ -95,7 +95,7 @@ class OnnxAdapter(Adapter):
 class _AdaptedFile(OnnxFile):
     def __init__(self, file: OnnxFile, adapt: Callable[[onnx.ModelProto], None], identity: Any) -> None:
         self._file, self._adapt, self.name = file, adapt, file.name
-        self.digest = cache.key(file.digest, identity)
+        self.digest, self.nbytes = cache.key(file.digest, identity), file.nbytes
 
     def parsed(self) -> onnx.ModelProto:
         return self.proto()
