@@ -20,9 +20,9 @@ class FolderObjects:
     def put(self, objects: Mapping[str, Any]) -> None:
         """Each is seen whole or not at all. The folder itself is never made again, once it has been removed."""
         for key, data in objects.items():
-            for parent in reversed(Path(key).parents[:-1]):
-                (self._folder / parent).mkdir(exist_ok=True)
             new = self._folder / f"{key}.{os.urandom(8).hex()}"
+            for parent in () if new.parent.is_dir() else reversed(Path(key).parents[:-1]):
+                (self._folder / parent).mkdir(exist_ok=True)
             new.write_bytes(data)
             new.replace(self._folder / key)
 

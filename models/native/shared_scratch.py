@@ -87,7 +87,7 @@ class SharedScratch(Scratch):
             spans.append(list(itertools.starmap(Span, itertools.pairwise(touched))))
         folder = self._origins[name][1]
         return {
-            f"{folder}/{rows.start}/{columns.start}": Box(rows, columns) for rows, columns in itertools.product(*spans)
+            f"{folder}/{columns.start}/{rows.start}": Box(rows, columns) for rows, columns in itertools.product(*spans)
         }
 
     def _edges_of(self, name: str) -> list[list[int]]:
