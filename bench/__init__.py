@@ -1,4 +1,4 @@
-"""Benchmarks: `python -m bench.rss`, `bench.peers`, `bench.startup`, `bench.clouds`, `bench.budgets` and `bench.scale`."""
+"""Benchmarks: `python -m bench.rss`, and likewise peers, startup, clouds, budgets and scale."""
 
 import os
 

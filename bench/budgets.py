@@ -109,7 +109,7 @@ class Case:
 
 _LABELS, _HALO, _BLEND = {"output": "labels"}, {"halo": 2}, {"blend": "gaussian", "window": 256}
 _ORT: dict[str, Any] = {"loading": {"executor": "onnxruntime"}, "imports": ("onnx", "onnxruntime")}
-_SKLEARN: dict[str, Any] = {"options": _LABELS, "share": 2}
+_SKLEARN: dict[str, Any] = {"options": _LABELS, "share": 8}
 CASES = {
     "native": Case("reference"),
     "native-deep": Case("deep", share=3),
@@ -118,13 +118,13 @@ CASES = {
     "native-threads": Case("reference", "tiles.tif", "out.zarr", {"threads": 8}),
     "onnxruntime": Case("reference", options=_LABELS, **_ORT),
     "onnxruntime-deep": Case("deep", share=4, **_ORT),
-    "torch": Case("module", loading={"executor": "torch"}, share=2),
-    "torch-batches": Case("module", loading={"executor": "torch", "batch": 4}, options=_LABELS, share=2),
+    "torch": Case("module", loading={"executor": "torch"}, share=4),
+    "torch-batches": Case("module", loading={"executor": "torch", "batch": 4}, options=_LABELS, share=4),
     "function": Case("hungry", options=_HALO, share=2),
     "function-torch": Case("calling-torch", options=_HALO, share=2),
     "forest": Case("forest", **_SKLEARN),
     "kernel": Case("kernel", **_SKLEARN),
-    "patches": Case("patch-scores", loading={"patch": 15, "step": 8, "layout": "NHWC"}, share=2),
+    "patches": Case("patch-scores", loading={"patch": 15, "step": 8, "layout": "NHWC"}, share=4),
     "blend": Case("reference", options=_BLEND),
     "blend-function": Case("hungry", options=_BLEND, share=2),
     "blend-onnxruntime": Case("reference", options=_BLEND, **_ORT),

@@ -146,6 +146,11 @@ def entry_size(source: Source) -> Size:
     return min(size[0], source.shape[0]), min(size[1], source.shape[1])
 
 
+def decoding_bytes(entry_bytes: int) -> int:
+    """What one thread needs beside the library: the entries that it fills, and for several their common read."""
+    return entry_bytes if 2 * entry_bytes > BATCH_BYTES else 2 * BATCH_BYTES
+
+
 def _entry_bytes(source: Source) -> int:
     rows, columns = entry_size(source)
     return rows * columns * source.shape[2] * source.dtype.itemsize

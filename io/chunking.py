@@ -11,6 +11,7 @@ CHUNK_BYTES = 2 << 20
 CHUNK_SIDES = (512, 256, 128, 64, 32, 16)
 BATCH_BYTES = 4 << 20  # neighbouring chunks are written by one call, up to this size
 LIBRARY_COPIES = 3  # zarr's peak while it writes a shard, as a multiple of the shard
+ZARR_POOL_BYTES = 8 << 20  # that the heaps of zarr's own threads keep
 
 
 @dataclass

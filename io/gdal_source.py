@@ -134,14 +134,14 @@ def _raster(dataset: Any, handles: Handles, mask_handles: Handles, path: Path | 
     working = (
         HANDLE_BYTES + pixels.cache_bytes + pixels.piece_bytes + int(in_decoder * pixels.block_bytes) + whole_image
     )
-    if source is not pixels and not forwards:  # tifffile decodes it
-        working = HANDLE_BYTES + 3 * pixels.block_bytes
     has_own_masks = not all(dataset.mask_flag_enums)
     if has_own_masks or ("per_dataset" in flags and "alpha" not in flags):
         mask_layout = Layout("HWB", (*layout.shape[:2], dataset.count if has_own_masks else 1), np.dtype(np.uint8))
         mask, working = readable(GdalSource(mask_handles, mask_layout, blocks, is_mask=True)), 2 * working
         if mask.shape[2] > 1:
             mask, notes = validity.ValidInAll(mask), (*notes, validity.NOTE)
+    elif source is not pixels and not forwards:  # tifffile decodes it
+        working = HANDLE_BYTES + 3 * pixels.block_bytes
     raster = Raster(
         source,
         path=path,

@@ -6,7 +6,6 @@ import numpy as np
 
 from tiler.errors import SinkError
 from tiler.geometry import Box, Size, Span
-from tiler.io.chunking import LIBRARY_COPIES
 from tiler.io.colours import class_colour
 from tiler.io.georeferencing import Georeferencing
 from tiler.io.labelling import VALID
@@ -16,6 +15,7 @@ from tiler.io.zarr_group import ZarrGroup
 VERSION = "0.5"
 SMALLEST_LEVEL_SIDE = 1024
 AXIS_TYPES = {"t": "time", "time": "time", "z": "space"}
+_LEVEL_CHUNKS = 28  # held while four become one of the next level, in the heaps of zarr's several threads
 
 
 class OmeGroup(ZarrGroup):
@@ -39,7 +39,7 @@ class OmeGroup(ZarrGroup):
         while max(self._sizes[-1]) > SMALLEST_LEVEL_SIDE:
             rows, columns = self._sizes[-1]
             self._sizes.append(((rows + 1) // 2, (columns + 1) // 2))
-        self.resident_bytes = 4 * LIBRARY_COPIES * self.chunks[0] * self.chunks[1] * spec.pixel_bytes
+        self.resident_bytes += _LEVEL_CHUNKS * self.chunks[0] * self.chunks[1] * spec.pixel_bytes
 
     @property
     def names(self) -> set[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tiler.geometry import AXES, Box, Size, Span
-from tiler.io.blocks import BlockCache, entry_size
+from tiler.io.blocks import BlockCache, decoding_bytes, entry_size
 from tiler.io.copying import copy_bands
 from tiler.io.gdal_handles import bounded_cache, import_rasterio
 from tiler.io.protocols import Source
@@ -53,6 +53,7 @@ class WarpedSource:
             most = max(_LARGEST_CACHE, _FEWEST_CACHED * rows * columns * pixel_bytes)
             self.cache_bytes = min(held_rows * source.shape[1] * pixel_bytes, most)
             self._source = BlockCache(source, self.cache_bytes)
+            self.working_bytes += decoding_bytes(rows * columns * pixel_bytes)
 
     def read(self, box: Box, out: np.ndarray, bands: Sequence[int] | None = None) -> None:
         if not out.size:

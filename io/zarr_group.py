@@ -12,7 +12,7 @@ import numpy as np
 from tiler.errors import SinkError
 from tiler.extras import import_extra
 from tiler.geometry import AXES, Span, round_up
-from tiler.io.chunking import chunk_side
+from tiler.io.chunking import ZARR_POOL_BYTES, chunk_side
 from tiler.io.labelling import VALID, VALID_ATTRIBUTES, Labelling, Variable, with_bands
 from tiler.io.protocols import FORMAT_VERSION, OutputSpec
 from tiler.io.urls import without_secrets
@@ -33,6 +33,7 @@ class ZarrGroup:
         rows, columns = (int(round_up(min(side, spec.shape[axis]), spec.grid[axis])) for axis in AXES)
         self.chunks = rows, columns
         self.resident_bytes = COORDINATE_BYTES if spec.georeferencing and spec.georeferencing.coordinates else 0
+        self.resident_bytes += ZARR_POOL_BYTES
         self._labelling = Labelling(spec)
         if np.dtype(spec.dtype).itemsize > 8:
             raise SinkError(f"Zarr cannot hold the {spec} output. Write a .npy.")

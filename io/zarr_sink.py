@@ -11,6 +11,7 @@ import numpy as np
 from tiler.files import sync_tree
 from tiler.geometry import Box
 from tiler.io.array_sink import ArraySink, assign, index_of
+from tiler.io.chunking import ZARR_POOL_BYTES
 from tiler.io.objects import FolderObjects, begins_with
 from tiler.io.path_sink import PathOptions, PathSink
 from tiler.io.protocols import OutputSpec, Plane
@@ -22,6 +23,8 @@ _SHARED = "shared-with"  # a file in the partial folder, by which a run's worker
 
 class ZarrArraySink(ArraySink):
     """The caller's Zarr array. What is stored as one object, a shard or else a chunk, must have one writer."""
+
+    resident_bytes = ZARR_POOL_BYTES
 
     def __init__(self, array: Any, spec: OutputSpec) -> None:
         super().__init__(array, spec)

@@ -14,6 +14,7 @@ import numpy as np
 from tiler.errors import SourceError
 from tiler.extras import import_extra
 from tiler.io.cf_georeferencing import inherited
+from tiler.io.chunking import ZARR_POOL_BYTES
 from tiler.io.declared_sizes import require_plausible_blocks
 from tiler.io.foreign import is_instance
 from tiler.io.labelled import choose_variable, intact, open_labelled
@@ -198,4 +199,5 @@ def _open_array(name: str, array: Any, group: Any, options: OpenOptions, path: s
     raster = open_labelled(name, variable, find, options, origin=array, path=local_folder(array))
     nodes = (*{one.path: one for one in arrays}.values(), *([] if group is None else [group]))
     raster = replace(raster, files=tuple(dict.fromkeys(filter(None, map(local_folder, arrays)))), zarr_nodes=nodes)
+    raster.bytes_per_reader += ZARR_POOL_BYTES
     return image.placed(raster, path, find_layout(name, array.shape, array.dtype, options.axes)) if image else raster

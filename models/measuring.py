@@ -33,7 +33,7 @@ def retained(call: Callable[[], T]) -> tuple[T, int]:
     result = call()
     release_free_memory()
     left = resident_bytes() - before
-    return result, left if left > _NOISE_BYTES else 0
+    return result, int(_HEADROOM * left) if left > _NOISE_BYTES else 0
 
 
 def _peak(call: Callable[[], T]) -> tuple[T, int]:

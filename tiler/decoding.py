@@ -18,7 +18,7 @@ import numpy as np
 from tiler.errors import BudgetError
 from tiler.files import write_rows
 from tiler.geometry import AXES, Box, Size, Span, round_up
-from tiler.io.blocks import BATCH_BYTES, BlockCache, entry_size
+from tiler.io.blocks import BATCH_BYTES, BlockCache, decoding_bytes, entry_size
 from tiler.io.layout import Layout
 from tiler.io.protocols import Source
 from tiler.io.raw_source import RawArray, RawFile
@@ -51,9 +51,9 @@ class Blocks:
 
     @property
     def decoding_bytes(self) -> int:
-        """What one thread needs beside the library: the entries that it fills, and for several their common read."""
-        entry = math.prod(self.size) * self.pixel_bytes
-        return min(entry if 2 * entry > BATCH_BYTES else 2 * BATCH_BYTES, 2 * math.prod(self.image) * self.pixel_bytes)
+        return min(
+            decoding_bytes(math.prod(self.size) * self.pixel_bytes), 2 * math.prod(self.image) * self.pixel_bytes
+        )
 
     @property
     def copy_size(self) -> Size:
@@ -148,8 +148,8 @@ class MirroredSample:
         self._source = BlockCache(source, 2 * self._area.area * blocks.pixel_bytes)
 
     @classmethod
-    def held_bytes(cls, blocks: Blocks) -> int:
-        return math.prod(map(round_up, cls._shape(blocks), blocks.size)) * blocks.pixel_bytes
+    def held_bytes(cls, blocks: Blocks, has_validity: bool) -> int:
+        return math.prod(map(round_up, cls._shape(blocks), blocks.size)) * (blocks.pixel_bytes + has_validity)
 
     @staticmethod
     def _shape(blocks: Blocks) -> Size:

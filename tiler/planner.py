@@ -183,7 +183,7 @@ class _Costing:
 
     def narrowed(self, threads: int, budget: int) -> PassPlan:
         """The first that fits, or else the smallest. The order is the same for any budget, so that one then fits."""
-        plans = []
+        plans: list[PassPlan] = []
         for plan in self._ever_smaller(threads):
             if plan.projected_bytes <= budget:
                 return replace(plan, is_narrowed=bool(plans))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tiler.decoding import Blocks, MirroredSample
 from tiler.geometry import Size
+from tiler.io.array_source import SliceableSource
 from tiler.io.chunking import buffer_bytes
 from tiler.io.gdal_drivers import DRIVERS, GDAL_BYTES
 from tiler.io.raster import Raster
@@ -43,7 +44,7 @@ class Projection:
         inputs, trials = self._inputs, self._executor.trial_bytes(core if is_checked else None)
         if not (trials and is_checked):
             return trials
-        sample = MirroredSample.held_bytes(inputs.blocks) if inputs.blocks else 0
+        sample = MirroredSample.held_bytes(inputs.blocks, bool(inputs.raster.validity)) if inputs.blocks else 0
         return trials + sample + self.of_reader(inputs.blocks) + inputs.thread_bytes
 
     def of_reader(self, blocks: Blocks | None) -> int:
@@ -57,7 +58,7 @@ class Projection:
     def of_thread(self, sweep: Pass, tiling: Tiling, outputs: Sequence[Output], gathers: bool) -> int:
         """Beside its worker. Around skipped parts, boxes come in any order, so a whole region may wait for its last."""
         has_gaps = bool(outputs) and self._inputs.has_gaps
-        total = _THREAD_BYTES + self._inputs.thread_bytes + self._mirroring_bytes(sweep, tiling.core)
+        total = _THREAD_BYTES + self._inputs.thread_bytes + self._reading_bytes(sweep, tiling.core)
         total += region_bytes(tiling, outputs) if gathers or has_gaps else 0
         total += _GAP_BYTES + _FLAG_COPIES * sum(_area(tiling.region_shape, one) for one in outputs) if has_gaps else 0
         rows, columns = min(sweep.write_rows(tiling.core), tiling.size[0]), min(tiling.core[1], tiling.size[1])
@@ -70,13 +71,16 @@ class Projection:
             )
         return total
 
-    def _mirroring_bytes(self, sweep: Pass, core: Size) -> int:
-        """A read past the image's edge is made of three copies."""
-        shape, typical = self._inputs.raster.source.shape, second_core(sweep, core)
-        if self._executor.size == shape[:2]:
+    def _reading_bytes(self, sweep: Pass, core: Size) -> int:
+        """A read past the image's edge is made of three copies, and one of the caller's own object of its slice."""
+        source, typical = self._inputs.raster.source, second_core(sweep, core)
+        is_mirrored = self._executor.size != source.shape[:2]
+        is_sliced = isinstance(source, SliceableSource) and not source.blocks
+        if not (is_mirrored or is_sliced):
             return 0
         read = (max((span.size for span in sweep.reads(axis, span)), default=0) for axis, span in enumerate(typical))
-        return 3 * math.prod(read) * self._inputs.bands * self._executor.input_dtype.itemsize
+        mirroring = 3 * self._inputs.bands * self._executor.input_dtype.itemsize
+        return math.prod(read) * (is_mirrored * mirroring + is_sliced * source.shape[2] * source.dtype.itemsize)
 
 
 def opens_gdal(raster: Raster) -> bool:

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,7 @@ def prepare(model: str, source: Any, out: str, imports: Sequence[str], loading: 
         tiler.plan(loaded, source, core=64)
 
     def run() -> Stats:
-        before = reset_peak()
+        before, known = reset_peak(), set(sys.modules)
         scene = tiler.open(source, **opening) if opening else source
         try:
             plan = tiler.plan(loaded or tiler.load(Path(model), **loading), scene, out, progress=False, **options)
@@ -92,6 +93,7 @@ def prepare(model: str, source: Any, out: str, imports: Sequence[str], loading: 
         return {
             "growth_mib": peak_meter()() - before,
             "projected_mib": plan.projected_bytes / MIB,
+            "imported": sorted(name for name in sys.modules.keys() - known if "." not in name),  # within the growth
             "core": plan.core,
             "threads": plan.threads,
             "decode_amplification": stats.decode_amplification,
