@@ -8,6 +8,7 @@ import numpy as np
 CHUNK_ROWS = 32
 ATOL, RTOL = 2e-6, 1e-5
 TOLERANCE = 1e-5  # of the largest magnitude: what tiler promises against another engine
+HIGH_TOLERANCE = 1e-3  # likewise, for quality="high"
 
 
 @dataclass(frozen=True)

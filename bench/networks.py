@@ -1,8 +1,9 @@
 """The ONNX files that the benchmarks run. Each maker takes a folder that it may write in."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -11,30 +12,52 @@ from onnx import helper, numpy_helper
 from tiler.demo.published import published_file
 
 NCHW, NHWC = "NCHW", "NHWC"
+Shape = list[int | None]
+
+
+class Layer(NamedTuple):
+    channels: int
+    kernel: int = 3
+    stride: int = 1
+    dilation: int = 1
+    is_depthwise: bool = False
 
 
 def reference_network(folder: Path, bands: int = 32) -> Path:
-    """Gives 8 logits, with halo 4 and stride 2. The weights are seeded."""
-    layers = [(32, 3, 1), (32, 3, 2), (32, 3, 1), (8, 1, 1)]  # channels, kernel, stride
+    """Gives 8 logits, with halo 4 and stride 2."""
+    return stack_network("reference", bands, [Layer(32), Layer(32, stride=2), Layer(32), Layer(8, 1)], folder)
+
+
+def stack_network(name: str, bands: int, layers: Sequence[Layer], folder: Path) -> Path:
+    """Convolutions with ReLU between them. The weights are seeded."""
     random = np.random.default_rng(0)
     nodes, constants = [], []
     tensor, inputs = "scene", bands
-    for index, (outputs, kernel, stride) in enumerate(layers):
+    for index, (outputs, kernel, stride, dilation, is_depthwise) in enumerate(layers):
         if index:
             nodes.append(helper.make_node("Relu", [tensor], [f"relu{index}"]))
             tensor = f"relu{index}"
+        depth = 1 if is_depthwise else inputs
         arrays = {
-            f"weight{index}": random.normal(0, np.sqrt(2 / (inputs * kernel**2)), (outputs, inputs, kernel, kernel)),
+            f"weight{index}": random.normal(0, np.sqrt(2 / (depth * kernel**2)), (outputs, depth, kernel, kernel)),
             f"bias{index}": random.normal(0, 0.1, outputs),
         }
         constants += [numpy_helper.from_array(array.astype(np.float32), name) for name, array in arrays.items()]
-        geometry: dict[str, Any] = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [kernel // 2] * 4}
+        geometry: dict[str, Any] = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "dilations": [dilation] * 2}
+        geometry |= {"pads": [kernel // 2 * dilation] * 4, "group": inputs // depth}
         nodes.append(helper.make_node("Conv", [tensor, *arrays], [f"conv{index}"], **geometry))
         tensor, inputs = f"conv{index}", outputs
-    scene, logits = _image("scene", [1, bands, None, None]), _image(tensor, [1, inputs, None, None])
-    graph = helper.make_graph(nodes, "reference", [scene], [logits], constants)
-    path = folder / "reference.onnx"
-    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return saved_graph(folder / f"{name}.onnx", nodes, constants, [1, bands, None, None], [1, inputs, None, None])
+
+
+def saved_graph(
+    path: Path, nodes: list[Any], constants: list[Any], takes: Shape, gives: Shape, opset: int = 17
+) -> Path:
+    """From "scene" to the last node's result."""
+    graph = helper.make_graph(
+        nodes, path.stem, [_image("scene", takes)], [_image(nodes[-1].output[0], gives)], constants
+    )
+    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)]), path)
     return path
 
 
@@ -122,5 +145,5 @@ def adapt_for_peers(original: Path, layout: str, folder: Path) -> Path:
     return path
 
 
-def _image(name: str, shape: list[int | None]) -> onnx.ValueInfoProto:
+def _image(name: str, shape: Shape) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)

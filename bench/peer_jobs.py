@@ -16,9 +16,15 @@ from bench.workloads import Workload
 from tiler.geometry import Size
 
 ENGINES = ("onnxruntime", "openvino", "torch")
+TILERS = ("dask", "monai")  # around ONNX Runtime
 THREADINGS = ("intra-op", "window-per-thread")
 SWEEP_REPEATS = 3
 SWEEP_SECONDS = 2.0  # a setting that has run this long is not repeated: noise matters only in short runs
+
+
+def peer_environment() -> dict[str, str]:
+    """Without the variables that can hold a peer's BLAS to an older instruction set, or to one thread."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
 
 
 class Setting(NamedTuple):
@@ -47,9 +53,7 @@ class PeerJobs:
             "threads": self.workload.threads,
             "window_per_thread": setting.threading == THREADINGS[1],
         }
-        # These can hold a peer's BLAS to an older instruction set.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-        return Job(engine, options, environment)
+        return Job(engine, options, peer_environment())
 
     def settings(self, cores: Sequence[Size], threadings: Sequence[str]) -> list[Setting]:
         """Each combination that runs differently on this scene."""

@@ -1,88 +1,51 @@
-"""tiler against ONNX Runtime and OpenVINO, each in a core+halo loop at its best core, and on the whole image.
+"""tiler against ONNX Runtime, OpenVINO and PyTorch, each in a core+halo loop at its best core, and against the tilers
+of dask and MONAI around ONNX Runtime.
 
-Every run is a fresh process, and every output is compared in full with that of an exact ONNX Runtime loop.
-Exits with 1 if tiler fails, or if any output is outside the tolerance.
+Every run is a fresh process, in the order A B B A, and every output is compared in full with that of an exact ONNX
+Runtime loop. Exits with 1 if tiler fails, or if an output that should be exact is outside the tolerance.
 """
 
 import argparse
+import statistics
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bench import arguments
-from bench.compare import TOLERANCE, compare_files
+from bench.compare import HIGH_TOLERANCE, TOLERANCE
+from bench.entries import Entry
 from bench.networks import adapt_for_peers
-from bench.peer_jobs import ENGINES, THREADINGS, PeerJobs, Setting
+from bench.peer_jobs import ENGINES, THREADINGS, TILERS, PeerJobs, Setting
 from bench.report import cpu_name, describe_shape, print_table, write_json
-from bench.runner import METHOD, Job, JobError, Measurement, interleaved, measure, median_seconds, summarise
+from bench.revisions import checked_out
+from bench.runner import METHOD, Job, interleaved, measure, median_seconds
 from bench.workloads import WORKLOADS, Fixture, Workload, fixture
 from tiler.geometry import round_up
 
-DEFAULT_PLAN = "tiler"
+DEFAULT_PLAN, HIGH_QUALITY = "tiler", "tiler-high"
 WHOLE_IMAGE = "onnxruntime-whole"
 ORACLE_CORE = 512
 
 
-@dataclass
-class Entry:
-    """A contender, and how it has done so far."""
-
-    name: str
-    setting: str
-    job: Job
-    sweep: dict[Setting, float] = field(default_factory=dict)
-    runs: list[Measurement] = field(default_factory=list)
-    errors: list[float] = field(default_factory=list)
-    absence: str = ""  # why it has no result
-
-    @property
-    def is_ours(self) -> bool:
-        return self.job.contender == "ours"
-
-    def run(self, expected: Path) -> None:
-        if self.absence:
-            return
-        try:
-            self.runs.append(measure(self.job))
-        except JobError as error:
-            self.absence = f"failed: {error.last_line}"
-        else:
-            self.errors.append(compare_files(self.job.options["out"], expected).relative_error)
-
-    def report(self, fastest_peer: float | None, has_exact_oracle: bool) -> dict[str, Any]:
-        report = {"name": self.name, "ours": self.is_ours, "setting": self.setting}
-        if self.absence:
-            return {**report, "status": self.absence}
-        error = float(np.max(self.errors))  # unlike `max`, keeps a NaN
-        return {
-            **report,
-            "status": "ok" if error <= TOLERANCE else "mismatch" if has_exact_oracle else "differs",
-            **summarise(self.runs),
-            "speed_over_fastest_peer": fastest_peer and fastest_peer / median_seconds(self.runs),
-            "relative_error": error,
-            "sweep_seconds": {str(setting): seconds for setting, seconds in self.sweep.items()},
-            "runs": [asdict(run) for run in self.runs],
-        }
-
-
-def our_entries(workload: Workload, files: Fixture, out: Path, only: Sequence[str]) -> list[Entry]:
-    common = {"model": files.model, "source": files.source, "out": out, "threads": workload.threads}
+def our_entries(workload: Workload, files: Fixture, out: Path, options: argparse.Namespace) -> list[Entry]:
+    common = {"model": files.model, "source": files.source, "out": out, "threads": workload.threads, "by_stage": True}
     entries = []
-    for name, plan in {DEFAULT_PLAN: {}, **workload.plans}.items():
-        if name in only:
+    for name, plan in {DEFAULT_PLAN: {}, HIGH_QUALITY: {"quality": "high"}, **workload.plans}.items():
+        if name in options.only:
             setting = ", ".join(f"{option} {value}" for option, value in plan.items()) or "default plan"
-            entries.append(Entry(name, setting, Job("ours", {**common, **plan})))
+            tolerance = HIGH_TOLERANCE if name == HIGH_QUALITY else TOLERANCE
+            entries.append(Entry(name, setting, Job("ours", {**common, **plan}), tolerance=tolerance))
+    for index, revision in enumerate(options.revisions):
+        job = Job("ours", common, checkout=checked_out(revision, files.folder / f"revision{index}"))
+        entries.append(Entry(f"tiler@{revision}", "default plan", job))
     return entries
 
 
 def loop_entry(engine: str, peers: PeerJobs, settings: Sequence[Setting], out: Path) -> Entry:
     sweep = peers.sweep(engine, settings, out) if len(settings) > 1 else {}
     best = min(sweep, key=sweep.__getitem__, default=settings[0])
-    return Entry(engine, str(best), peers.job(engine, best, out), sweep)
+    return Entry(engine, str(best), peers.job(engine, best, out), sweep, is_exact=engine != "monai")
 
 
 def benchmark(workload: Workload, options: argparse.Namespace) -> dict[str, Any]:
@@ -94,13 +57,15 @@ def benchmark(workload: Workload, options: argparse.Namespace) -> dict[str, Any]
             peers.job("onnxruntime", Setting((side, side) if workload.loops_are_exact else workload.size), expected)
         )
 
-        entries = our_entries(workload, files, out, options.only)
+        entries = our_entries(workload, files, out, options)
         for entry in entries:  # fills tiler's cache
             entry.run(expected)
-            entry.runs.clear()
+            entry.forget()
         cores = [*workload.peer_cores, workload.size] if workload.peer_cores else []
         settings = peers.settings(options.cores or cores, options.threading)
-        engines = [name for name in ENGINES if name in options.only and (name != "torch" or workload.module)]
+        engines = [
+            name for name in (*ENGINES, *TILERS) if name in options.only and (name != "torch" or workload.module)
+        ]
         entries += [loop_entry(engine, peers, settings, out) for engine in engines if settings]
         if WHOLE_IMAGE in options.only:
             absence = "" if peers.whole_image_fits(oracle, expected) else "skipped: would not fit in memory"
@@ -110,12 +75,15 @@ def benchmark(workload: Workload, options: argparse.Namespace) -> dict[str, Any]
         for _, entry in interleaved(entries, options.repeats):
             entry.run(expected)
     # A peer that misses the tolerance still sets the pace, so that strictness never flatters us.
-    peer_seconds = [median_seconds(entry.runs) for entry in entries if not entry.is_ours and not entry.absence]
+    finished = [entry for entry in entries if not entry.absence]
+    pacers = [entry for entry in finished if not entry.is_ours] or [e for e in finished if "@" in e.name][:1]
+    pace = min(pacers, key=lambda entry: median_seconds(entry.runs), default=None)
     return {
         "input": workload.describe_input(),
         "threads": workload.threads,
         "peer_halo": workload.halo,
-        "contenders": [entry.report(min(peer_seconds, default=None), workload.loops_are_exact) for entry in entries],
+        "pace": pace and pace.name,
+        "contenders": [entry.report(pace, workload.loops_are_exact) for entry in entries],
     }
 
 
@@ -123,16 +91,26 @@ def table_row(contender: dict[str, Any]) -> dict[str, str]:
     row = {"Contender": contender["name"], "Setting": contender["setting"], "Status": contender["status"]}
     if "runs" not in contender:
         return row
-    seconds = [run["wall_seconds"] for run in contender["runs"]]
-    speed = contender["speed_over_fastest_peer"]
+    speeds = contender["speed_by_round"]
     return row | {
-        "Median s": f"{contender['median_wall_seconds']:.3f}",
-        "Range s": f"{min(seconds):.3f} to {max(seconds):.3f}",
-        "Speed": f"{speed:.2f}x" if speed else "",
+        "Compute s": f"{contender['median_compute_seconds']:.3f}",
+        "End to end s": f"{contender['median_wall_seconds']:.3f}",
+        "Speed": f"{statistics.median(speeds):.2f}x ({min(speeds):.2f} to {max(speeds):.2f})" if speeds else "",
+        "Rounds won": f"{sum(speed > 1 for speed in speeds)} of {len(speeds)}",
         "Peak MiB": f"{contender['peak_rss_mib_range'][1]:.0f}",
-        "Read amplification": f"{contender['runs'][0]['stats']['read_amplification']:.3f}",
         "Error": f"{contender['relative_error']:.1e}",
+        "Other labels": f"{contender['label_disagreement']:.4%}",
+        "SHA-256": " ".join(digest[:12] for digest in contender["sha256"]),
     }
+
+
+def print_means(reports: dict[str, Any]) -> None:
+    for name in (DEFAULT_PLAN, HIGH_QUALITY):
+        ours = (one for report in reports.values() for one in report["contenders"] if one["name"] == name)
+        speeds = [statistics.median(one["speed_by_round"]) for one in ours if one.get("speed_by_round")]
+        if len(speeds) > 1:
+            mean = statistics.geometric_mean(speeds)
+            print(f"{name}: {mean:.2f}x as the geometric mean of {len(speeds)}, and at least {min(speeds):.2f}x.")
 
 
 def is_acceptable(contender: dict[str, Any]) -> bool:
@@ -141,7 +119,7 @@ def is_acceptable(contender: dict[str, Any]) -> bool:
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     plans = dict.fromkeys(name for workload in WORKLOADS.values() for name in workload.plans)
-    names = [DEFAULT_PLAN, *plans, *ENGINES, WHOLE_IMAGE]
+    names = [DEFAULT_PLAN, HIGH_QUALITY, *plans, *ENGINES, *TILERS, WHOLE_IMAGE]
     parser = arguments.new_parser(__doc__)
     arguments.add_workloads(parser)
     arguments.add_repeats(parser, default=4)
@@ -153,7 +131,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument(
         "--threading", nargs="+", choices=THREADINGS, default=THREADINGS, help="the peers' uses of threads to try"
     )
+    parser.add_argument(
+        "--revisions",
+        nargs=2,
+        default=[],
+        metavar=("OLD", "NEW"),
+        help="time these git revisions of tiler, and no peer",
+    )
+    parser.add_argument("--plot", type=Path, metavar="PICTURE.png", help="draw time against memory for each workload")
     options = parser.parse_args(argv)
+    options.only = [] if options.revisions else options.only
     sides = [*(options.shape or ()), *(side for core in options.cores or () for side in core)]
     for name in options.workloads:
         if any(side % WORKLOADS[name].alignment for side in sides):
@@ -167,11 +154,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name in options.workloads:
         reports[name] = report = benchmark(WORKLOADS[name].overridden(options.shape, options.threads), options)
         shape = describe_shape(report["input"]["shape_hwb"])
-        print(f"\n{name}, {shape} float32, {report['threads']} thread(s), on {cpu_name()}\n")
+        print(f"\n{name}, {shape} {report['input']['dtype']}, {report['threads']} thread(s), on {cpu_name()}\n")
         print_table([table_row(contender) for contender in report["contenders"]])
-    print("\nSpeed: the fastest peer's median over this one's.")
-    print(f"Error: the largest, over the largest magnitude of an exact ONNX Runtime loop; at most {TOLERANCE}.")
+    print("\nSpeed: in each round, the time of the fastest peer, or else the old revision, over this one's.")
+    print_means(reports)
+    print(
+        f"Error: the largest, over the largest magnitude of an exact ONNX Runtime loop; "
+        f"at most {TOLERANCE}, or {HIGH_TOLERANCE} for {HIGH_QUALITY}."
+    )
     print(f"Peak: {METHOD['peak']}.")
+    if options.plot:
+        from bench.plot import draw_time_against_memory
+
+        draw_time_against_memory(reports, options.plot)
     method = {"repeats": options.repeats, **METHOD, "tolerance": TOLERANCE}
     write_json(options.json, {"method": method, "workloads": reports})
     return int(not all(is_acceptable(contender) for report in reports.values() for contender in report["contenders"]))

@@ -40,6 +40,7 @@ class Job:
     contender: str
     options: Mapping[str, Any]
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    checkout: Path = CHECKOUT  # whose tiler it imports
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def measure(job: Job) -> Measurement:
         result = Path(scratch, "result.json")
         done = subprocess.run(
             [sys.executable, "-m", "bench.worker", job.contender, json.dumps(job.options, default=str), str(result)],
-            cwd=CHECKOUT,
+            cwd=job.checkout,
             env={**job.environment, **limits},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -42,7 +42,9 @@ class OnnxLoader:
         if not request.allows_native:
             return None, ()
         try:
-            model = load_native((self._file.digest, request.layout, request.head, self._names), self._graph)
+            model = load_native(
+                (self._file.digest, request.layout, request.head, self._names), self._graph, request.quality
+            )
         except (UnsupportedError, GeometryError) as refusal:
             if request.executor == "native":
                 raise

@@ -16,7 +16,7 @@ from tiler.models.layouts import LAYOUTS, PATCH_LAYOUTS, SERIES_LAYOUTS, SPECTRU
 
 
 class LoadOptions(TypedDict, total=False):
-    quality: Annotated[str | None, Flag("TEXT", "lossless, the only value.")]
+    quality: Annotated[str | None, Flag("TEXT", "lossless (default), or high: faster, and within 1e-3 of it.")]
     executor: Annotated[str | None, Flag("TEXT", "native, onnxruntime or torch. Default: the fastest that runs it.")]
     device: Annotated[Any, Flag("TEXT", "cpu, cuda or cuda:1.")]
     batch: Annotated[int | None, Flag("N", "Windows or patches in one call.")]
@@ -37,6 +37,7 @@ class LoadOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Request:
+    quality: str = "lossless"
     executor: str | None = None
     device: str = "cpu"
     batch: int | None = None
@@ -52,11 +53,11 @@ class Request:
 
     @classmethod
     def of(cls, options: LoadOptions) -> "Request":
-        arguments.choice("quality", options.get("quality"), (None, "lossless"))
         batch, patch = options.get("batch"), arguments.pixels("patch", options.get("patch"), 1)
         layouts = (*LAYOUTS, *TIME_LAYOUTS, *PATCH_LAYOUTS * bool(patch))
         layouts += (SPECTRUM_LAYOUTS + SERIES_LAYOUTS) * (patch == (1, 1))
         request = cls(
+            quality=arguments.choice("quality", options.get("quality"), (None, "lossless", "high")) or "lossless",
             executor=arguments.choice("executor", options.get("executor"), (None, "native", "onnxruntime", "torch")),
             device=_checked_device(options.get("device")),
             batch=None if batch is None else arguments.whole_number("batch", batch, 1),

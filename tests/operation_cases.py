@@ -85,6 +85,14 @@ def convolutions(x):
     case("winograd from 50 to 48", conv(image(50), 48))
     case("winograd with weights past the cache", conv(image(130), 140), size=(19, 41))
     case("winograd on a wide image", conv(image(16), 16), size=(6, 1101))
+    deep = image(2100)
+    case("1x1 in slices", conv(deep, 70, 1).Relu() * 2 + 1, size=(5, 9))
+    case(
+        "1x1 in slices with a residual",
+        (conv(concat(deep, deep), 70, 1) * 2 + conv(deep, 70, 1, seed=1)).Relu(),
+        size=(5, 9),
+    )
+    case("direct in slices", conv(image(30), 64, 9, 2))
     case("direct on a wide image", conv(image(300), 20, 1), size=(3, 1101))
     variants = {
         "1x7": {"kernel": (1, 7)},

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from bench import peers, rss, runner
+from bench import entries, gate, peers, rss, runner
 from bench.compare import CHUNK_ROWS, compare
 from bench.workloads import write_scene
 
@@ -75,12 +75,12 @@ def test_rss_reports_a_refusal(capsys):
 
 
 def test_tiler_and_the_peers_agree(tmp_path):
-    contenders = ["tiler", "tiler-core96", "onnxruntime", "onnxruntime-whole"]
+    contenders = ["tiler", "tiler-high", "tiler-core96", "onnxruntime", "dask", "onnxruntime-whole"]
     assert run_peers(tmp_path, *contenders) == (0, dict.fromkeys(contenders, "ok"))
 
 
 def test_peers_fails_on_a_mismatch(monkeypatch, tmp_path):
-    corrupt_outputs(monkeypatch, peers, lambda job: job.options["core"] == (32, 32))
+    corrupt_outputs(monkeypatch, entries, lambda job: job.options["core"] == (32, 32))
     assert run_peers(tmp_path, "onnxruntime") == (1, {"onnxruntime": "mismatch"})
 
 
@@ -115,3 +115,19 @@ held = b"x" * (64 * memory.MIB)
 assert peak() - before > 60 and "psutil" in memory.describe_meter()
 """
     subprocess.run([sys.executable, "-c", script], cwd=runner.CHECKOUT, check=True)
+
+
+@pytest.mark.parametrize(
+    ("profile", "measured", "verdict"),
+    [
+        ("pr", {"end to end": 0.6, "compute": 0.5}, "ok"),
+        ("long-term", {"end to end": 0.6, "compute": 0.5}, "SLOWER: end to end"),
+        ("pr", {"end to end": 0.5, "compute": 0.65}, "SLOWER: compute"),
+        ("pr", {"end to end": 0.5, "compute": 0.4, "write": 0.02}, "ok"),
+        ("pr", {"end to end": 0.39, "compute": 0.3}, "faster: renew the baseline"),
+    ],
+)
+def test_the_gate(profile, measured, verdict):
+    baseline = {"end to end": 0.5, "compute": 0.4, "write": 0.005}
+    assert gate.verdict(measured, baseline, gate.PROFILES[profile]) == verdict
+    assert gate.verdict(measured, None, gate.PROFILES[profile]) == "NO BASELINE"

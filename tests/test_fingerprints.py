@@ -103,6 +103,7 @@ CHANGES = {  # for each option: the part that it belongs to, what it is added to
     "stride": ("model", {"model": adding, "halo": 0}, 1),
     "alignment": ("model", {"model": adding, "halo": 0}, 2),
     "layout": ("model", {"model": adding, "halo": 0}, "CHW"),
+    "quality": ("model", {}, "high"),
     "patch": ("model", {"model": lambda patch: patch.sum((0, 1)), "patch": 3}, 5),
     "step": ("model", {"model": lambda patch: patch.sum((0, 1)), "patch": 3}, 2),
     "axes": ("source", {}, "WHB"),
@@ -111,7 +112,7 @@ CHANGES = {  # for each option: the part that it belongs to, what it is added to
     "offset": ("source", {}, 2),
 }
 OF_OTHER_FORMATS = {"variable", "level", "resolution", "resampling"}
-WITH_ONE_VALUE_HERE = {"quality", "device"}
+WITH_ONE_VALUE_HERE = {"device"}
 
 
 def test_every_option_is_classified():

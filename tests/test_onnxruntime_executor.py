@@ -240,7 +240,7 @@ def test_head_chooses_among_the_results_of_a_function():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"quality": "high"}, "lossless"),
+        ({"quality": "best"}, "lossless"),
         ({"executor": "openvino"}, "'native', 'onnxruntime', 'torch'"),
         ({"executor": "torch"}, "not ONNX"),
         ({"device": "tpu"}, '"cuda"'),

@@ -18,7 +18,7 @@ from tiler.models.executor import Head
 from tiler.models.labels import SCORES, LabelRule
 from tiler.options import Options
 from tiler.part import part_of
-from tiler.quantising import UNIT_RANGE, checked_range, quantise
+from tiler.quantising import UNIT_RANGE, Quantiser, checked_range, quantiser
 
 KINDS = ("logits", "probabilities", "labels", "confidence")
 _FEW_CHANNELS = 32
@@ -34,14 +34,14 @@ class Product:
     part: Box  # of the head
     spec: OutputSpec
     convert: Convert
+    quantise: Quantiser | None
 
     def stored(self, pixels: np.ndarray, kept: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         """What the sink is given for these pixels of the head: values and, if it has a mask, which are valid."""
         values, spec = self.convert(pixels), self.spec
-        if spec.value_range:
-            if np.isnan(values.max()):
-                kept = self._without_nan(values, kept)
-            values = quantise(values, spec.value_range, spec.dtype)
+        if self.quantise:
+            codes, has_nan = self.quantise(values)
+            values, kept = codes, self._without_nan(values, kept) if has_nan else kept
         values = values.astype(spec.dtype, copy=False)
         if kept is None or kept.all():
             return values, None
@@ -93,7 +93,7 @@ class Postprocessing:
         """Whether an executor may reduce scores to labels itself."""
         return self.kinds == ("labels",) and self._threshold is None and self._classes is None
 
-    def products(self, heads: Sequence[Head], region: Box | None, has_gaps: bool) -> list[Product]:
+    def products(self, heads: Sequence[Head], region: Box | None, has_gaps: bool, is_native: bool) -> list[Product]:
         """`has_gaps` says that some output pixels may be missing or masked."""
         products = []
         for head in heads:
@@ -103,7 +103,9 @@ class Postprocessing:
                 name = head.name if not self.gives_dict else kind if is_alone else f"{head.name}.{kind}"
                 whole = OutputSpec(part.shape + head.shape[2:], head.dtype, name=name)
                 make = self._labels if kind == "labels" or head.is_reduced else self._values
-                products.append(Product(head, kind, part, *make(head, kind, whole, has_gaps)))
+                spec, convert = make(head, kind, whole, has_gaps)
+                quantise = quantiser(spec.value_range, spec.dtype, is_native) if spec.value_range else None
+                products.append(Product(head, kind, part, spec, convert, quantise))
         return products
 
     def _values(self, head: Head, kind: str, spec: OutputSpec, has_gaps: bool) -> tuple[OutputSpec, Convert]:

@@ -1,11 +1,15 @@
 """Floats as unsigned codes."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tiler.errors import OptionError
+from tiler.models.native.quantising import NativeQuantiser
 
+Quantiser = Callable[[np.ndarray], tuple[np.ndarray, bool]]  # gives the codes, and whether any value was NaN
 UNIT_RANGE = (0.0, 1.0)
 
 
@@ -21,8 +25,15 @@ def checked_range(value_range: Any) -> tuple[float, float] | None:
     return low, high
 
 
-def quantise(values: np.ndarray, value_range: tuple[float, float], dtype: np.dtype[Any]) -> np.ndarray:
-    """`rint(clip(x, 0, 1) * maximum)` in float32, once `value_range` is mapped to 0..1. NaN gives any code."""
+def quantiser(value_range: tuple[float, float], dtype: np.dtype[Any], has_kernels: bool) -> Quantiser:
+    """`rint(clip(x, 0, 1) * maximum)` in float32, once `value_range` is mapped to 0..1. NaN gives any code.
+
+    A run that needs no other kernel should not have to compile one.
+    """
+    return NativeQuantiser(value_range, dtype) if has_kernels else partial(_with_numpy, value_range, dtype)
+
+
+def _with_numpy(value_range: tuple[float, float], dtype: np.dtype[Any], values: np.ndarray) -> tuple[np.ndarray, bool]:
     low, high = value_range
     if value_range == UNIT_RANGE:
         scaled = np.clip(values, 0, 1, dtype=np.float32)
@@ -32,4 +43,4 @@ def quantise(values: np.ndarray, value_range: tuple[float, float], dtype: np.dty
         np.clip(scaled, 0, 1, out=scaled)
     scaled *= np.float32(np.iinfo(dtype).max)
     with np.errstate(invalid="ignore"):
-        return np.rint(scaled, out=np.empty(values.shape, dtype), casting="unsafe")
+        return np.rint(scaled, out=np.empty(values.shape, dtype), casting="unsafe"), bool(np.isnan(scaled.max()))

@@ -50,7 +50,7 @@ class Work:
         self.heads = [replace(head, returns=model.returns or head.returns) for head in self.executor.heads]
 
         has_gaps = preprocessing.has_gaps or mask is not None
-        products = postprocessing.products(self.heads, region, has_gaps)
+        products = postprocessing.products(self.heads, region, has_gaps, model.executor == "native")
         self.rasters = [source, mask.raster] if mask else [source]
         self.outputs = Outputs(products, out, postprocessing.gives_dict, self.rasters, settings)
         self.blocks = Blocks.of(source.source, preprocessing.bands)

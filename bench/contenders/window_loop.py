@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +14,19 @@ import numpy as np
 from bench.contenders import Stats
 
 Infer = Callable[[np.ndarray], np.ndarray]  # NHWC to NHWC
+
+
+class Stopwatch:
+    """Stands in for an engine, and keeps the pixels and the seconds of each call."""
+
+    def __init__(self, infer: Infer) -> None:
+        self._infer, self.calls = infer, list[tuple[int, float]]()
+
+    def __call__(self, window: np.ndarray) -> np.ndarray:
+        start = time.perf_counter()
+        result = self._infer(window)
+        self.calls.append((math.prod(window.shape[:3]), time.perf_counter() - start))
+        return result
 
 
 class Cut(NamedTuple):
@@ -52,20 +66,29 @@ class WindowLoop:
     def run(self, infer: Infer) -> Stats:
         scene = np.asarray(np.load(self.source, mmap_mode="r"))  # a plain view, which slices faster than a memmap
         height, width, _ = scene.shape
-        shape = (self._scaled(height), self._scaled(width), self.channels)
+        shape = (self.scaled(height), self.scaled(width), self.channels)
         # Not flushed: the page cache holds a complete file, and waiting for the disk would only slow the peer.
         result = np.asarray(np.lib.format.open_memmap(self.out, "w+", np.float32, shape))
 
-        def compute(cuts: tuple[Cut, Cut]) -> int:
+        timed = Stopwatch(infer)
+
+        def compute(cuts: tuple[Cut, Cut]) -> None:
             rows, columns = cuts
-            window = np.ascontiguousarray(scene[rows.window, columns.window])  # no copy for whole rows
-            result[rows.target, columns.target] = infer(window[None])[0, rows.kept, columns.kept]
-            return window.shape[0] * window.shape[1]
+            window = np.ascontiguousarray(scene[rows.window, columns.window], np.float32)  # no copy for whole rows
+            result[rows.target, columns.target] = timed(window[None])[0, rows.kept, columns.kept]
 
         windows = self._windows(height, width)
         with ThreadPoolExecutor(self.workers) as pool:
-            areas = list(pool.map(compute, windows) if self.workers > 1 else map(compute, windows))
-        return {"tiles": len(areas), "read_pixels": sum(areas), "read_amplification": sum(areas) / (height * width)}
+            list(pool.map(compute, windows) if self.workers > 1 else map(compute, windows))
+        return self.stats(timed)
+
+    def stats(self, timed: Stopwatch) -> Stats:
+        height, width, _ = np.load(self.source, mmap_mode="r").shape
+        return {
+            "tiles": len(timed.calls),
+            "read_amplification": sum(pixels for pixels, _ in timed.calls) / (height * width),
+            "compute_seconds": sum(seconds for _, seconds in timed.calls) / self.workers,
+        }
 
     def _windows(self, height: int, width: int) -> list[tuple[Cut, Cut]]:
         return list(itertools.product(self._cuts(height, self.core[0]), self._cuts(width, self.core[1])))
@@ -75,9 +98,9 @@ class WindowLoop:
         for start in range(0, size, core):
             stop = min(start + core, size)
             window = slice(max(start - self.halo, 0), min(stop + self.halo, size))
-            kept = slice(self._scaled(start - window.start), self._scaled(stop - window.start))
-            cuts.append(Cut(window, kept, slice(self._scaled(start), self._scaled(stop))))
+            kept = slice(self.scaled(start - window.start), self.scaled(stop - window.start))
+            cuts.append(Cut(window, kept, slice(self.scaled(start), self.scaled(stop))))
         return cuts
 
-    def _scaled(self, pixels: int) -> int:
+    def scaled(self, pixels: int) -> int:
         return math.ceil(pixels / Fraction(self.stride))

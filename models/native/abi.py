@@ -173,6 +173,16 @@ class Forest(NamedTuple):
     reached: Integers
 
 
+class Quantisation(NamedTuple):
+    values: Floats
+    pitch: int  # of their rows
+    length: int  # of a row
+    low: float
+    span: float
+    codes: Annotated[Any, "pointer", np.uint8]  # rows without gaps, and room for a vector more
+    nans: Floats  # set to more than 0 if there are any
+
+
 class Step(NamedTuple):
     kernel: int
     arguments: int

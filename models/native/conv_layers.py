@@ -5,27 +5,31 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tiler.geometry import Size, Span, round_up
+from tiler.models.epilogue import Epilogue
 from tiler.models.graph import Node
 from tiler.models.native import abi
 from tiler.models.native.layer import Layer, Site, pack_constants
 from tiler.models.native.target import Target, Tile
-from tiler.models.native.winograd_schemes import PATCH, scheme
+from tiler.models.native.winograd_schemes import EXACT_PATCH, FAST_PATCH, scheme
 from tiler.models.operations import Conv, Taps
 
 CACHED_FLOATS = 96 << 10  # what stays in the second-level cache beside the rows that stream through it
+SLICE_FLOATS = 64 << 10  # of the weights for one panel of outputs
 MAX_UNROLLED_TAPS = 13
 SHALLOW_CHANNELS = 48
 # By (taps, stride): the fewest input channels at which the saved multiplications outweigh the transforms.
 WINOGRAD_CHANNELS = {(3, 1): 8, (5, 1): 8, (7, 1): 8, (3, 2): 32}
 
 
-def lower_conv(node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, target: Target) -> Layer:
+def lower_conv(
+    node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, target: Target, quality: str
+) -> Layer:
     """`corner` is the first row and column that a typical core needs of the node."""
     outputs, inputs = len(conv.weights) // conv.groups, conv.weights.shape[1]
     if conv.groups > 1 and inputs == outputs == 1 and not conv.group_starts:
@@ -35,7 +39,14 @@ def lower_conv(node: Node, conv: Conv, source_channels: Sequence[int], corner: S
     is_square = (rows.count, rows.stride) == (columns.count, columns.stride) and not conv.transposed
     is_even = rows.stride == 1 or rows.dilation == columns.dilation == 1
     if is_square and is_even and inputs >= WINOGRAD_CHANNELS.get((rows.count, rows.stride), math.inf):
-        return WinogradLayer.of(node, conv, source_channels, corner, tile, target)
+        patch = FAST_PATCH if quality == "high" else EXACT_PATCH
+        return WinogradLayer.of(node, conv, source_channels, corner, patch, tile, target)
+    if (
+        conv.groups == 1
+        and not conv.transposed
+        and conv.weights[0].size * tile.vectors * target.lanes > 2 * SLICE_FLOATS
+    ):
+        return SlicedLayer.of(node, conv, source_channels, tile, target)
     return DirectLayer.dense(node, conv, source_channels, tile, target)
 
 
@@ -132,23 +143,30 @@ class DirectLayer(Layer):
         return self.pixel_reach
 
     def calls(self, site: Site) -> list[abi.Convolution]:
-        conv = _conv_of(site)
+        conv, calls = _conv_of(site), []
         pairs = itertools.product(*(_phases(taps, conv.transposed, taps.pad) for taps in conv.taps))
-        return [
-            self._call(site, rows.walk, columns.walk, group, weights)
-            for (rows, columns), weights in zip(pairs, self.weights, strict=True)
-            for group in range(len(weights))
-        ]
+        for (rows, columns), weights in zip(pairs, self.weights, strict=True):
+            channels = site.node.channels // len(weights)
+            for group, own in enumerate(weights):
+                out, views = (
+                    self.destination(site, group * channels, channels),
+                    _group_sources(site, group, len(weights)),
+                )
+                calls.append(self._call(out, views, rows.walk, columns.walk, own))
+        return calls
 
     def _call(
-        self, site: Site, rows: abi.RowTaps, columns: abi.RowTaps, group: int, weights: np.ndarray
+        self,
+        out: abi.Destination,
+        views: list[tuple[abi.View, int]],
+        rows: abi.RowTaps,
+        columns: abi.RowTaps,
+        weights: np.ndarray,
     ) -> abi.Convolution:
-        channels = site.node.channels // len(weights)
-        out = self.destination(site, group * channels, channels)
         start, stop = (-((columns.phase - end) // columns.period) for end in (out.start, out.stop))
         pixels, residual = (view.moved(columns.phase).every(columns.period) for view in (out.pixels, out.residual))
         sources = []
-        for view, depth in _group_sources(site, group, len(weights)):
+        for view, depth in views:
             strided, spacing = view.moved(columns.first).every(columns.stride), columns.spacing * view.step
             if self.unrolled_taps:
                 runs, length = columns.length // self.unrolled_taps, self.unrolled_taps
@@ -160,12 +178,48 @@ class DirectLayer(Layer):
         depth = rows.length * sum(source.length * source.weights for source in sources)
         sweep = round_up(max(CACHED_FLOATS // (2 * depth + 1), 96), self.pixel_reach)
         out = out._replace(pixels=pixels, residual=residual, start=start, stop=stop)
-        return abi.Convolution(out, rows, sources, len(sources), weights[group], depth, sweep)
+        return abi.Convolution(out, rows, sources, len(sources), weights, depth, sweep)
+
+
+@dataclass(frozen=True, eq=False)
+class SlicedLayer(DirectLayer):
+    """So deep that a panel's weights would not stay cached. Slices of its input channels add up in its output."""
+
+    slices: tuple[tuple[int, int, int], ...]  # for each of the weights: a source, its first channel, and how many
+    only_gain: np.ndarray  # the constants for all but the last
+
+    @classmethod
+    def of(cls, node: Node, conv: Conv, source_channels: Sequence[int], tile: Tile, target: Target) -> SlicedLayer:
+        panel, (weights,), slices, packed = tile.vectors * target.lanes, _phase_weights(conv), [], []
+        most = round_up(max(SLICE_FLOATS // (panel * conv.weights[0, 0].size), 1), 8)
+        for source, own in enumerate(np.split(weights, np.cumsum(source_channels)[:-1], axis=3)):
+            count = own.shape[3]
+            for span in Span(0, count).cut(round_up(math.ceil(count / math.ceil(count / most)), 8)):
+                slices.append((source, span.start, span.size))
+                packed.append(_in_panels(own[..., span.slice].reshape(len(own), -1), 1, panel))
+        only_gain = pack_constants(replace(node, epilogue=Epilogue(gain=node.epilogue.gain)), target)
+        kernel, reach = f"direct:{tile.pixels}:{tile.vectors}", tile.pixels * conv.taps[1].stride
+        return cls(kernel, pack_constants(node, target), tuple(packed), reach, 0, tuple(slices), only_gain)
+
+    @property
+    def cost(self) -> float:
+        return super().cost * len(self.weights)
+
+    def calls(self, site: Site) -> list[abi.Convolution]:
+        (rows,), (columns,) = (_phases(taps, False, taps.pad) for taps in _conv_of(site).taps)
+        whole, calls = self.destination(site), []
+        for index, ((source, first, count), (weights,)) in enumerate(zip(self.slices, self.weights, strict=True)):
+            out = whole._replace(has_residual=True, residual=whole.pixels) if index else whole
+            out = out._replace(constants=self.only_gain, activation=0) if index + 1 < len(self.slices) else out
+            view = site.view(site.node.inputs[source]).moved(channels=first)
+            calls.append(self._call(out, [(view, count)], rows.walk, columns.walk, weights))
+        return calls
 
 
 @dataclass(frozen=True, eq=False)
 class WinogradLayer(Layer):
     weights: np.ndarray  # a row for each group
+    patch: int
     dilation: Size
     first_patch: Size  # where the image's grid of patches starts; fixed, so that every plan rounds alike
     stride: int
@@ -176,10 +230,17 @@ class WinogradLayer(Layer):
 
     @classmethod
     def of(
-        cls, node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, tile: Tile, target: Target
+        cls,
+        node: Node,
+        conv: Conv,
+        source_channels: Sequence[int],
+        corner: Size,
+        patch: int,
+        tile: Tile,
+        target: Target,
     ) -> WinogradLayer:
         rows, columns = conv.taps
-        transforms = scheme(rows.count, rows.stride)
+        transforms = scheme(rows.count, rows.stride, patch)
         if conv.weights.shape[1] <= SHALLOW_CHANNELS and tile.pixels * tile.vectors > 16 and tile.pixels % 4 == 0:
             tile = Tile(
                 tile.pixels // 2, tile.vectors
@@ -189,11 +250,12 @@ class WinogradLayer(Layer):
         transformed = filters @ conv.weights.reshape(outputs, inputs, -1).swapaxes(1, 2)
         input_vectors = sum(math.ceil(channels / target.lanes) for channels in source_channels)
         return cls(
-            f"winograd:{rows.count}:{rows.stride}:{tile.pixels}:{tile.vectors}",
+            f"winograd:{rows.count}:{rows.stride}:{patch}:{tile.pixels}:{tile.vectors}",
             pack_constants(node, target),
             _in_panels(transformed.reshape(outputs, -1), conv.groups, tile.vectors * target.lanes),
+            patch,
             (rows.dilation, columns.dilation),
-            (corner[0] % (PATCH * rows.dilation), corner[1] % (PATCH * columns.dilation)),
+            (corner[0] % (patch * rows.dilation), corner[1] % (patch * columns.dilation)),
             rows.stride,
             target.lanes,
             tile,
@@ -203,11 +265,11 @@ class WinogradLayer(Layer):
 
     @property
     def cost(self) -> float:
-        return 2 * super().cost + self.weights.size / PATCH**2
+        return 2 * super().cost + self.weights.size / self.patch**2
 
     @property
     def period(self) -> tuple[int, int]:
-        return PATCH * self.dilation[0], PATCH * self.dilation[1]
+        return self.patch * self.dilation[0], self.patch * self.dilation[1]
 
     @property
     def row_origin(self) -> int:
@@ -219,7 +281,7 @@ class WinogradLayer(Layer):
 
     @property
     def pixels_per_step(self) -> int:
-        return max(self._blocks * self.tile.pixels * PATCH**2, super().pixels_per_step)
+        return max(self._blocks * self.tile.pixels * self.patch**2, super().pixels_per_step)
 
     @property
     def scratch_floats(self) -> int:
@@ -237,12 +299,12 @@ class WinogradLayer(Layer):
         """Pending runs, transformed inputs, sums and results."""
         patches, planes = self._blocks * self.tile.pixels, self._blocks * self.block_floats
         pending = round_up(patches * len(abi.PatchRun._fields) * 2, self.lanes)
-        return [pending, 0 if self.has_one_panel else planes, planes, patches * PATCH**2 * self.lanes]
+        return [pending, 0 if self.has_one_panel else planes, planes, patches * self.patch**2 * self.lanes]
 
     def calls(self, site: Site) -> list[abi.Winograd]:
         rows, columns = _conv_of(site).taps
-        runs = _patch_runs(site.box.columns, columns.dilation, self.first_patch[1])
-        patches = sum(run.length for run in runs) * site.rows_per_step // PATCH
+        runs = _patch_runs(site.box.columns, columns.dilation, self.first_patch[1], self.patch)
+        patches = sum(run.length for run in runs) * site.rows_per_step // self.patch
         blocks = math.ceil(patches / self.tile.pixels)
         capacity = math.ceil(blocks / math.ceil(blocks / self._blocks)) * self.tile.pixels  # no short last pass
         scratch = [site.scratch + 4 * floats for floats in itertools.accumulate(self._scratch_parts[:-1], initial=0)]
@@ -275,10 +337,10 @@ class WinogradLayer(Layer):
         return calls
 
 
-def _patch_runs(columns: Span, dilation: int, origin: int) -> list[abi.PatchRun]:
-    """The patches that touch these columns. A patch covers x and x + dilation."""
+def _patch_runs(columns: Span, dilation: int, origin: int, patch: int) -> list[abi.PatchRun]:
+    """The patches that touch these columns. A patch covers x, x + dilation and so on."""
     runs = []
     for first in range(columns.start, min(columns.start + dilation, columns.stop)):
-        start = first - (first - origin) // dilation % PATCH * dilation
-        runs.append(abi.PatchRun(0, start, len(range(start, columns.stop, PATCH * dilation))))
+        start = first - (first - origin) // dilation % patch * dilation
+        runs.append(abi.PatchRun(0, start, len(range(start, columns.stop, patch * dilation))))
     return runs

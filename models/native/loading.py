@@ -16,19 +16,19 @@ from tiler.models.native.target import Tile, host_target
 from tiler.models.resampling import Interpolation
 
 _RECORDS = [AxisGeometry, Epilogue, Formula, Geometry, Graph, Interpolation, Lowered, Node, Output, Requirement, Tile]
+_LAYERS = [kind for family in Layer.__subclasses__() for kind in (family, *family.__subclasses__())]
 _CLASSES = {
-    record.__name__: record
-    for record in (*_RECORDS, operations.Taps, *operations.Operation.__subclasses__(), *Layer.__subclasses__())
+    record.__name__: record for record in (*_RECORDS, operations.Taps, *operations.Operation.__subclasses__(), *_LAYERS)
 }
 _SOURCES = ("*.py", "native/*.py", "onnx_import/*.py", "patches/*.py", "rewrites/*.py", "../geometry.py")
 
 
-def load_native(identity: Any, import_graph: Callable[[], Graph]) -> NativeModel:
+def load_native(identity: Any, import_graph: Callable[[], Graph], quality: str) -> NativeModel:
     """`identity` differs whenever the imported graph would."""
     target = host_target()
-    key = cache.key(identity, target, cache.source_digest(*_SOURCES))
+    key = cache.key(identity, quality, target, cache.source_digest(*_SOURCES))
     found = cache.find(key, _opened)
-    lowered, size = found or cache.store(key, list(serialise.dump(lower(import_graph(), target))), _opened)
+    lowered, size = found or cache.store(key, list(serialise.dump(lower(import_graph(), target, quality))), _opened)
     return NativeModel(lowered, target, size)
 
 

@@ -8,7 +8,7 @@ from tiler.geometry import AXES, AxisGeometry, Geometry, Size, Span, round_up
 from tiler.models.epilogue import Epilogue
 from tiler.models.graph import Graph, Node
 from tiler.models.native.conv_layers import lower_conv
-from tiler.models.native.layer import Layer, pack_constants
+from tiler.models.native.layer import Layer
 from tiler.models.native.pixel_layers import AcrossChannelsLayer, PointwiseLayer
 from tiler.models.native.sampling_layers import SamplingLayer
 from tiler.models.native.target import Target
@@ -24,11 +24,13 @@ class Lowered:
     layers: dict[str, Layer]  # by node, for those that run a kernel
 
 
-def lower(graph: Graph, target: Target) -> Lowered:
+def lower(graph: Graph, target: Target, quality: str = "lossless") -> Lowered:
     graph = optimise(graph)
     nodes, corners = graph.by_name(), _typical_corners(graph)
     layers = {
-        name: layer for name, node in nodes.items() if (layer := _layer(node, nodes, corners.get(name, (0, 0)), target))
+        name: layer
+        for name, node in nodes.items()
+        if (layer := _layer(node, nodes, corners.get(name, (0, 0)), target, quality))
     }
     return Lowered(graph.with_nodes(map(_without_packed_arrays, graph.nodes)), derive_geometry(graph), layers)
 
@@ -43,14 +45,14 @@ def _typical_corners(graph: Graph) -> dict[str, Size]:
     return {name: (starts[0][name].start, starts[1][name].start) for name in starts[0]}
 
 
-def _layer(node: Node, nodes: dict[str, Node], corner: Size, target: Target) -> Layer | None:
+def _layer(node: Node, nodes: dict[str, Node], corner: Size, target: Target, quality: str) -> Layer | None:
     if not node.operation.runs_a_kernel:
         return None
     match node.operation:
         case Conv() as conv:
-            return lower_conv(node, conv, [nodes[name].channels for name in node.inputs], corner, target)
+            return lower_conv(node, conv, [nodes[name].channels for name in node.inputs], corner, target, quality)
         case Pointwise(function=function):
-            return PointwiseLayer(f"pointwise:{function}", pack_constants(node, target))
+            return PointwiseLayer.of(node, function, target)
         case AcrossChannels() as operation:
             return AcrossChannelsLayer.of(node, operation, target)
     return SamplingLayer.of(node, target)

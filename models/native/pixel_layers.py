@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from tiler.models.graph import Node
 from tiler.models.native import abi
 from tiler.models.native.layer import Layer, Site, pack_constants
@@ -15,9 +17,37 @@ PIXELS = 8
 
 @dataclass(frozen=True, eq=False)
 class PointwiseLayer(Layer):
+    repeated_constants: np.ndarray | None  # for a vector's worth of pixels, where one pixel fills little of a vector
+
+    @classmethod
+    def of(cls, node: Node, function: str, target: Target) -> PointwiseLayer:
+        constants, is_narrow = pack_constants(node, target), node.channels <= target.lanes // 2
+        repeated = np.tile(constants[:, : node.channels], target.lanes) if is_narrow else None
+        return cls(f"pointwise:{function}", constants, repeated)
+
     def calls(self, site: Site) -> list[abi.Elementwise]:
         operands = [abi.Operand(site.view(name), site.channels(name) == 1) for name in site.node.inputs]
-        return [abi.Elementwise(self.destination(site), *(operands * 3)[:3])]
+        out = self.destination(site)
+        views = (out.pixels, out.residual, *(operand.pixels for operand in operands))
+        channels = {*map(site.channels, site.node.operands), *(view.step for view in views)}
+        if self.repeated_constants is None or channels != {out.channels}:
+            return [abi.Elementwise(out, *(operands * 3)[:3])]
+        run = self.repeated_constants.shape[1] // out.channels
+        runs, rest = divmod(out.stop - out.start, run)
+        parts = (out.start, run, runs), (out.stop - rest, rest, 1)
+        return [self._in_runs(out, operands, *part) for part in parts if min(part[1:])]
+
+    def _in_runs(
+        self, out: abi.Destination, operands: list[abi.Operand], start: int, run: int, count: int
+    ) -> abi.Elementwise:
+        """Takes each `run` of adjacent pixels for the channels of one."""
+        assert self.repeated_constants is not None
+        pixels, residual, *sources = (
+            view.moved(start).every(run) for view in (out.pixels, out.residual, *(one.pixels for one in operands))
+        )
+        out = out._replace(pixels=pixels, residual=residual, start=0, stop=count, channels=run * out.channels)
+        out = out._replace(constants=self.repeated_constants, pitch=self.repeated_constants.shape[1])
+        return abi.Elementwise(out, *(abi.Operand(view, False) for view in (sources * 3)[:3]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,20 +1,24 @@
-"""Winograd's minimal filtering for two outputs at a time, for any kernel size and stride.
+"""Winograd's minimal filtering for a patch of two or four outputs, for any kernel size and stride.
 
-A kernel is cut into pieces of at most three evenly spaced taps. Neither output reads an input outside its own
-receptive field, so results do not depend on where a stripe ends.
+A kernel is cut into pieces of at most three evenly spaced taps. In a patch of two, neither output reads an input
+outside its own receptive field, so results do not depend on where a stripe ends. A patch of four takes fewer
+multiplications, but each output reads all of its inputs, in terms that cancel only up to rounding.
 """
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-PATCH = 2
+EXACT_PATCH, FAST_PATCH = 2, 4
+Product = tuple[
+    Sequence[float], Sequence[float], Sequence[float]
+]  # its mix of inputs and of taps; its share of outputs
 
-# By taps: for each product, its combination of inputs, of taps, and its share of the two outputs.
-_PRODUCTS: dict[int, list[tuple[list[int], list[float], list[int]]]] = {
+_PRODUCTS_FOR_TWO: dict[int, list[Product]] = {
     1: [([1, 0], [1], [1, 0]), ([0, 1], [1], [0, 1])],
     2: [([1, -1, 0], [1, 0], [1, 0]), ([0, 1, 0], [1, 1], [1, 1]), ([0, -1, 1], [0, 1], [0, 1])],
     3: [
@@ -24,6 +28,7 @@ _PRODUCTS: dict[int, list[tuple[list[int], list[float], list[int]]]] = {
         ([0, -1, 0, 1], [0, 0, 1], [0, 1]),
     ],
 }
+_POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)
 
 
 class Scheme(NamedTuple):
@@ -50,20 +55,30 @@ class Scheme(NamedTuple):
 
 
 @cache
-def scheme(taps: int, stride: int) -> Scheme:
-    by_share = defaultdict(list)
+def scheme(taps: int, stride: int, patch: int) -> Scheme:
+    by_share, length = defaultdict(list), taps + (patch - 1) * stride
     for phase in range(stride):
         for first in range(phase, taps, 3 * stride):
-            piece = range(first, taps, stride)[:3]
-            for inputs, weights, share in _PRODUCTS[len(piece)]:
-                product = _placed(inputs, first, stride, taps + stride), _placed(weights, first, stride, taps)
+            count = len(range(first, taps, stride)[:3])
+            for inputs, weights, share in _PRODUCTS_FOR_TWO[count] if patch == 2 else _toom_cook(count, patch):
+                product = _placed(inputs, first, stride, length), _placed(weights, first, stride, taps)
                 by_share[tuple(share)].append(product)
     spread, filters = zip(*itertools.chain(*by_share.values()), strict=True)
     ends = tuple(itertools.accumulate(map(len, by_share.values()), initial=0))
     return Scheme(np.array(spread), np.array(filters), ends, np.array(list(by_share)).T)
 
 
-def _placed(values: list[int] | list[float], first: int, stride: int, length: int) -> np.ndarray:
+def _toom_cook(taps: int, patch: int) -> Iterator[Product]:
+    """Polynomials are multiplied by their values at a few points and at infinity."""
+    points = _POINTS[: taps + patch - 2]
+    for point in points:
+        others = np.poly([other for other in points if other != point])
+        weights = point ** np.arange(taps) / np.polyval(others, point)
+        yield [*others[::-1], 0], weights.tolist(), (point ** np.arange(patch)).tolist()
+    yield np.poly(points)[::-1].tolist(), np.eye(taps)[-1].tolist(), np.eye(patch)[-1].tolist()
+
+
+def _placed(values: Sequence[float], first: int, stride: int, length: int) -> np.ndarray:
     row = np.zeros(length)
     row[first::stride][: len(values)] = values
     return row

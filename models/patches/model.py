@@ -110,7 +110,9 @@ class PatchModel(Model):
 
         grid = self._grid if is_dense else PatchGrid(self._grid.patch, self._grid.patch)
         model = load_native(
-            (file.digest, layout, bands, request.head, request.executor, names, grid, is_dense), imported
+            (file.digest, layout, bands, request.head, request.executor, names, grid, is_dense),
+            imported,
+            request.quality,
         )
         if is_dense:
             geometries = dict.fromkeys(model.lowered.geometries, grid.geometry)

@@ -1,6 +1,7 @@
 """Unrolled operations on blocks of vectors, which LLVM keeps in registers."""
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,17 +84,45 @@ def sliding_product(pixels: int, taps: int, stride: int, dilation: int) -> Any:
 
 
 def linear_map(matrix: np.ndarray) -> Any:
-    """`apply(source, step, out, out_step)` for a matrix of -1, 0 and 1. A zero never touches its input."""
+    """`apply(source, step, out, out_step)`. A zero never touches its input."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         source, step, out, out_step = values
-        inputs = [emit_load(builder, _at(builder, source, step, index)) for index in range(matrix.shape[1])]
-        for index, row in enumerate(matrix):
-            total, *added = (inputs[column] for column in np.flatnonzero(row > 0))
-            for term in added:
-                total = builder.fadd(total, term)
-            for column in np.flatnonzero(row < 0):
-                total = builder.fsub(total, inputs[column])
-            emit_store(builder, _at(builder, out, out_step, index), total)
+        terms = [emit_load(builder, _at(builder, source, step, index)) for index in range(matrix.shape[1])]
+        definitions, rows = _with_shared_pairs(matrix)
+        for row in definitions:
+            terms.append(_combination(builder, row, terms))
+        for index, row in enumerate(rows):
+            emit_store(builder, _at(builder, out, out_step, index), _combination(builder, row, terms))
 
     return intrinsic(lambda _, source, step, out, out_step: (types.void(source, types.int64, out, types.int64), lower))
+
+
+Terms = dict[int, float]  # factors, by the number of the term
+
+
+def _with_shared_pairs(matrix: np.ndarray) -> tuple[list[Terms], list[Terms]]:
+    """New terms, one for each pair that several rows hold in the same ratio, and the rows made of them."""
+    rows: list[Terms] = [{int(column): float(row[column]) for column in np.flatnonzero(row)} for row in matrix]
+    definitions: list[Terms] = []
+    while True:
+        pairs = Counter((a, b, row[b] / row[a]) for row in rows for a, b in itertools.combinations(row, 2))
+        if max(pairs.values(), default=0) < 2:
+            return definitions, rows
+        (a, b, ratio), _ = pairs.most_common(1)[0]
+        for row in rows:
+            if a in row and row.get(b) == ratio * row[a]:
+                del row[b]
+                row[matrix.shape[1] + len(definitions)] = row.pop(a)
+        definitions.append({a: 1.0, b: ratio})
+
+
+def _combination(builder: Any, factors: Terms, terms: list[Any]) -> Any:
+    (first, factor), *rest = sorted(factors.items(), key=lambda item: (item[1] != 1, item[1] < 0))
+    total = terms[first] if factor == 1 else builder.fmul(terms[first], FLOATS([factor] * LANES))
+    for index, factor in rest:
+        if abs(factor) == 1:
+            total = (builder.fadd if factor > 0 else builder.fsub)(total, terms[index])
+        else:
+            total = emit_math(builder, "fmuladd", terms[index], FLOATS([factor] * LANES), total)
+    return total

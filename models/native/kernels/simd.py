@@ -184,6 +184,17 @@ def store_first(_: Any, pointer: Any, value: Any, count: Any) -> Any:
     return types.void(pointer, value, types.int64), lower
 
 
+@intrinsic(prefer_literal=True)
+def store_codes(_: Any, pointer: Any, value: Any, bits: Any) -> Any:
+    """Stores whole numbers as unsigned ones of so many bits."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        codes = builder.trunc(builder.fptosi(values[1], INTEGERS), ir.VectorType(ir.IntType(bits.literal_value), LANES))
+        builder.store(codes, builder.bitcast(values[0], codes.type.as_pointer()), align=1)
+
+    return types.void(pointer, value, bits), lower
+
+
 @intrinsic
 def prefetch(_: Any, pointer: Any) -> Any:
     """Asks for that cache line in the second-level cache. Any address is safe."""

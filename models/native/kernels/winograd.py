@@ -1,8 +1,8 @@
-"""Winograd convolution over 2x2 output patches, anchored on the whole image's grid.
+"""Winograd convolution over square output patches, anchored on the whole image's grid.
 
 Patches are transformed until the scratch is full, and then share one pass over the weights, which are
 [panel of output channels][product][input channel][panel]. A patch may overhang the rows and columns asked for: what
-it reads there reaches only outputs that are not stored.
+it reads there reaches only outputs that are not stored or, in a larger patch than 2x2, is taken as zero.
 
 Transformed inputs and their sums are both [block of patches][vector of channels][plane][patch][lane]. Sum i is stored
 after plane i is last read, so with one panel the two share memory, which then stays in the first-level cache.
@@ -10,44 +10,79 @@ after plane i is last read, so with one panel the two share memory, which then s
 
 import numpy as np
 
-from tiler.models.native.abi import PatchRun, Winograd
+from tiler.models.native.abi import PatchRun, View, Winograd
 from tiler.models.native.kernels.finishing import finish, pixel
 from tiler.models.native.kernels.registers import linear_map, register_tile
-from tiler.models.native.kernels.simd import prefetch, stack_vectors
-from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, kernel, phase
-from tiler.models.native.winograd_schemes import PATCH, scheme
+from tiler.models.native.kernels.simd import load, prefetch, splat, stack_vectors, store
+from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, inline, kernel, phase
+from tiler.models.native.winograd_schemes import EXACT_PATCH, scheme
 
 
-def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
-    transforms = scheme(taps, stride)
+def build(taps: int, stride: int, patch: int, pixels: int, vectors: int) -> Kernel:
+    transforms = scheme(taps, stride, patch)
     spread, gather = linear_map(transforms.spread), linear_map(transforms.gather)
     (products, inputs), sums = transforms.spread.shape, transforms.gather.shape[1]
     zeros, add_outer, spill = register_tile(pixels, vectors)
     plane_floats, vector_floats = pixels * LANES, transforms.vector_floats(pixels, LANES)
-    panel, half_spread, half_gathered = vectors * LANES, inputs * products, sums * PATCH
+    panel, half_spread, half_gathered = vectors * LANES, inputs * products, sums * patch
     # The planes of transformed inputs, in the order of the weights, and where each sum's planes end.
     planes = np.concatenate(transforms.planes_of_sums())
     plane_ends = np.cumsum([0, *map(len, transforms.planes_of_sums())])
     adds_planes = products > sums
 
+    @inline
+    def kept(first: int, spacing: int, start: int, stop: int) -> tuple[int, int]:
+        """Which outputs of a patch that begins at `first` lie from `start` to `stop`."""
+        return max((start - first + spacing - 1) // spacing, 0), min((stop - first + spacing - 1) // spacing, patch)
+
+    @inline
+    def spread_down(partial: Pointer, to: Pointer) -> None:
+        for column in range(products):
+            spread(partial + column * LANES, products * LANES, to + column * plane_floats, products * plane_floats)
+
     @phase
-    def transform_inputs(pointer: Pointer, run: PatchRun, first_slot: int) -> None:
+    def transform_overhanging(
+        pointer: Pointer, view: View, y: int, x: int, first_row: int, end_row: int, to: Pointer
+    ) -> None:
+        conv = pointer[0]
+        partial, line = stack_vectors(half_spread), stack_vectors(inputs)
+        top, bottom = kept(y, conv.row_dilation, first_row, end_row)
+        left, right = kept(x, conv.column_dilation, conv.out.start, conv.out.stop)
+        for row in range(inputs):
+            for column in range(inputs):
+                value = splat(0.0)
+                if (
+                    top * stride <= row < (bottom - 1) * stride + taps
+                    and left * stride <= column < (right - 1) * stride + taps
+                ):
+                    source_row = y * stride - conv.row_pad + row * conv.row_dilation
+                    value = load(pixel(view, source_row, x * stride + column * conv.column_dilation))
+                store(line + column * LANES, value)
+            spread(line, LANES, partial + row * products * LANES, LANES)
+        spread_down(partial, to)
+
+    @phase
+    def transform_inputs(pointer: Pointer, run: PatchRun, first_slot: int, first_row: int, end_row: int) -> None:
         conv = pointer[0]
         partial = stack_vectors(half_spread)
-        first_row = run.y * stride - conv.row_pad
+        top, width = run.y * stride - conv.row_pad, patch * conv.column_dilation
+        first_whole = 1 if run.x < conv.out.start else 0
+        end_whole = run.length - (1 if run.x + run.length * width - conv.column_dilation >= conv.out.stop else 0)
+        if run.y < first_row or run.y + (patch - 1) * conv.row_dilation >= end_row:
+            end_whole = 0
         for index in range(conv.vector_count):
             view = conv.vectors[index].pixels
             step = view.step * conv.column_dilation
             slot = first_slot % pixels
             to = conv.transformed + (first_slot // pixels * conv.block_floats + index * vector_floats + slot * LANES)
-            for patch in range(run.length):
-                for row in range(inputs):
-                    source = pixel(view, first_row + row * conv.row_dilation, run.x * stride)
-                    spread(source + patch * PATCH * stride * step, step, partial + row * products * LANES, LANES)
-                for column in range(products):
-                    spread(
-                        partial + column * LANES, products * LANES, to + column * plane_floats, products * plane_floats
-                    )
+            for at in range(run.length):
+                if patch == EXACT_PATCH or first_whole <= at < end_whole:
+                    for row in range(inputs):
+                        source = pixel(view, top + row * conv.row_dilation, run.x * stride) + at * patch * stride * step
+                        spread(source, step, partial + row * products * LANES, LANES)
+                    spread_down(partial, to)
+                else:
+                    transform_overhanging(pointer, view, run.y, run.x + at * width, first_row, end_row, to)
                 to, slot = to + LANES, slot + 1
                 if slot == pixels:
                     to, slot = to + (conv.block_floats - plane_floats), 0
@@ -79,11 +114,11 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
         partial = stack_vectors(half_gathered)
         slot = first_slot % pixels
         source = conv.sums + (first_slot // pixels * conv.block_floats + lane // LANES * vector_floats + slot * LANES)
-        for patch in range(count):
+        for at in range(count):
             for column in range(sums):
                 gather(source + column * plane_floats, sums * plane_floats, partial + column * LANES, sums * LANES)
-            for row in range(PATCH):
-                gather(partial + row * sums * LANES, LANES, conv.results + (row * count + patch) * PATCH * LANES, LANES)
+            for row in range(patch):
+                gather(partial + row * sums * LANES, LANES, conv.results + (row * count + at) * patch * LANES, LANES)
             source, slot = source + LANES, slot + 1
             if slot == pixels:
                 source, slot = source + (conv.block_floats - plane_floats), 0
@@ -91,10 +126,11 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
     @phase
     def store_outputs(pointer: Pointer, run: PatchRun, channel: int, first_row: int, end_row: int) -> None:
         conv = pointer[0]
-        spacing, width = conv.column_dilation, run.length * PATCH
-        skipped = 1 if run.x < conv.out.start else 0
-        count = width - skipped - (1 if run.x + (width - 1) * spacing >= conv.out.stop else 0)
-        for row in range(PATCH):
+        spacing, width = conv.column_dilation, run.length * patch
+        skipped = (conv.out.start - run.x + spacing - 1) // spacing if run.x < conv.out.start else 0
+        overhangs = run.x + (width - 1) * spacing >= conv.out.stop
+        count = ((conv.out.stop - run.x + spacing - 1) // spacing if overhangs else width) - skipped
+        for row in range(patch):
             y = run.y + row * conv.row_dilation
             if first_row <= y < end_row:
                 results = conv.results + (row * width + skipped) * LANES
@@ -119,18 +155,22 @@ def build(taps: int, stride: int, pixels: int, vectors: int) -> Kernel:
     def run(pointer: Pointer, first_row: int, end_row: int) -> None:
         conv = pointer[0]
         runs = patches = 0
-        for y in range(first_row - conv.row_dilation, end_row):
-            starts_patches = (y - conv.row_origin) // conv.row_dilation % PATCH == 0
-            if not starts_patches or (y < first_row and y + conv.row_dilation >= end_row):
+        for y in range(first_row - (patch - 1) * conv.row_dilation, end_row):
+            if (y - conv.row_origin) // conv.row_dilation % patch:
+                continue
+            if (
+                y < first_row
+                and y + (first_row - y + conv.row_dilation - 1) // conv.row_dilation * conv.row_dilation >= end_row
+            ):
                 continue
             for index in range(conv.run_count):
                 x, remaining = conv.runs[index].x, conv.runs[index].length
                 while remaining > 0:
                     piece = PatchRun(y, x, min(remaining, conv.capacity - patches))
-                    transform_inputs(pointer, piece, patches)
+                    transform_inputs(pointer, piece, patches, first_row, end_row)
                     conv.pending[runs] = piece
                     runs, patches = runs + 1, patches + piece.length
-                    x, remaining = x + piece.length * PATCH * conv.column_dilation, remaining - piece.length
+                    x, remaining = x + piece.length * patch * conv.column_dilation, remaining - piece.length
                     if patches == conv.capacity:
                         flush(pointer, runs, patches, first_row, end_row)
                         runs = patches = 0
