@@ -64,7 +64,10 @@ def matrix_product(rows: int, outputs: int, depth: int) -> Case:
     import torch
 
     left, right = _noise(rows, depth), _noise(depth, outputs) / math.sqrt(depth)
-    peers = {"torch": partial(torch.mm, torch.from_numpy(left), torch.from_numpy(right)), "numpy": lambda: left @ right}
+    peers: dict[str, Any] = {
+        "torch": partial(torch.mm, torch.from_numpy(left), torch.from_numpy(right)),
+        "numpy": lambda: left @ right,
+    }
     model = partial(_one_node, "MatMul", depth, outputs, [right])
     return Case(_as_image(left), model, lambda: _as_image(left.astype(float) @ right.astype(float)), peers)
 
@@ -74,11 +77,15 @@ def row_reduction(operator: str, rows: int, length: int) -> Case:
     from torch.nn import functional
 
     values, (gain, bias) = _noise(rows, length), _noise(2, length)
-    function, constants = {
+    ways: dict[str, Any] = {
         "Softmax": (lambda x: functional.softmax(x, -1), []),
         "RMSNormalization": (lambda x, gain: functional.rms_norm(x, [length], gain, EPSILON), [gain]),
-        "LayerNormalization": (lambda x, *both: functional.layer_norm(x, [length], *both, EPSILON), [gain, bias]),
-    }[operator]
+        "LayerNormalization": (
+            lambda x, gain, bias: functional.layer_norm(x, [length], gain, bias, EPSILON),
+            [gain, bias],
+        ),
+    }
+    function, constants = ways[operator]
     tensors = [torch.from_numpy(array) for array in (values, *constants)]
     return Case(
         _as_image(values),

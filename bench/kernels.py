@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             ratios = [row["Time over the fastest peer's"] for row in rows]
             print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, and at most {max(ratios):.2f}.")
     write_json(options.json, {"threads": options.threads, "families": reports})
-    allowed = defaultdict(lambda: TOLERANCE, uint8=0)
+    allowed = dict.fromkeys(reports, TOLERANCE) | {"uint8": 0.0}
     return int(not all(row["Error"] <= allowed[family] for family, rows in reports.items() for row in rows))
 
 

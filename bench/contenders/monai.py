@@ -1,5 +1,6 @@
 """MONAI's sliding windows, around ONNX Runtime. They overlap by the halo on each side, and are blended."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from bench.contenders.window_loop import Stopwatch, WindowLoop
 
 
 def prepare(model: str, **options: Any) -> Timed:
-    loop = WindowLoop(**options | {"window_per_thread": False})
+    loop = replace(WindowLoop(**options), window_per_thread=False)
     timed = Stopwatch(onnxruntime.load(model, loop.threads))
 
     def predict(window: Any) -> Any:
