@@ -10,7 +10,7 @@ from tiler.machine import release_free_memory, resident_bytes
 T = TypeVar("T")
 _SAMPLE_SECONDS = 0.0002
 _NOISE_BYTES = 2 << 20  # of the resident size
-_HEADROOM = 1.5  # a heap has holes, and a framework's pool may have kept the memory of a smaller probe
+_HEADROOM = 2  # a heap has holes, and a framework's pool may have kept the memory of a smaller probe
 
 
 def measured(call: Callable[[], T]) -> tuple[T, int]:
@@ -23,7 +23,7 @@ def measured(call: Callable[[], T]) -> tuple[T, int]:
         release_free_memory()
         kept = min(max(resident_bytes() - before, 0), peak)  # in a pool, from which the later calls drew unseen
         peak = sorted([peak, *(kept + one for one in later)])[1]
-    return result, int(_HEADROOM * peak)
+    return result, _HEADROOM * peak
 
 
 def retained(call: Callable[[], T]) -> tuple[T, int]:
@@ -33,7 +33,7 @@ def retained(call: Callable[[], T]) -> tuple[T, int]:
     result = call()
     release_free_memory()
     left = resident_bytes() - before
-    return result, int(_HEADROOM * left) if left > _NOISE_BYTES else 0
+    return result, _HEADROOM * left if left > _NOISE_BYTES else 0
 
 
 def _peak(call: Callable[[], T]) -> tuple[T, int]:

@@ -20,7 +20,7 @@ class Prober:
         self.infer, self.bands, self.dtype = infer, bands, dtype
         self._results: dict[Size, Results] = {}
         self._call_bytes: dict[Size, int] = {}
-        self.setup_bytes = 0  # that the first call left behind
+        self.setup_bytes = 0  # that the probes left behind, beside their results
 
     @property
     def largest_area(self) -> int:
@@ -37,12 +37,11 @@ class Prober:
         if size not in self._results:
             try:
                 call = partial(self._called, self._noise(size))
-                if not self._results:
-                    self._results[size], self.setup_bytes = retained(call)
-                elif math.prod(size) > self.largest_area:
-                    self._results[size], self._call_bytes[size] = measured(call)
+                if self._results and math.prod(size) > self.largest_area:  # a first call is not like the others
+                    (self._results[size], self._call_bytes[size]), left = retained(partial(measured, call))
                 else:
-                    self._results[size] = call()
+                    self._results[size], left = retained(call)
+                self.setup_bytes += max(left - 2 * sum(result.nbytes for result in self._results[size].values()), 0)
             except Exception as error:
                 error.add_note(
                     f"tiler was probing the model with {self.bands} random {self.dtype} bands in the window "

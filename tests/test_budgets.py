@@ -32,7 +32,7 @@ def test_what_a_function_allocates_is_measured():
     source, out = Endless(4000, 4000, 2), Endless(4000, 4000, 2, dtype="float32")
     plans = [tiler.plan(f, source, out, halo=0, core=500, threads=1, check=False) for f in (hungry, np.float32)]
     inside = 500 * 500 * 2 * 100 * 4
-    assert 0.9 * inside <= plans[0].projected_bytes - plans[1].projected_bytes <= 2 * inside
+    assert 0.9 * inside <= plans[0].projected_bytes - plans[1].projected_bytes <= 2.2 * inside
 
 
 def test_a_burst_in_another_thread_is_not_taken_for_the_calls():
