@@ -22,7 +22,6 @@ _FUNCTION_VALUES, _TRANSFORMER_VALUES = 1 << 18, 1 << 19  # of a block; scikit-l
 _PROBE_SHAPE, _MIXED_SHAPE = (12, 20), (24, 28)
 _PROBE_RANGES = ((0.1, 0.9), (1, 255), (100, 10_000), (-3, 3), (-1000, 0), (1e4, 1e7), (1e-4, 1e-2), (0, 0), (1, 1))
 _RESULT_TOLERANCE, _INPUT_TOLERANCE = 1e-4, 1e-6  # of the largest in a probe: the second allows for cancellation
-_COPIES = 2  # of a block, beside what a call is measured to take
 
 
 class PerPixel:
@@ -52,7 +51,7 @@ class PerPixel:
         units = values // (_BLOCK_ROWS * _COLUMN_UNIT * max(bands, self.bands))
         self._shape = _BLOCK_ROWS, _COLUMN_UNIT * min(max(units, 1), _MAX_COLUMN_UNITS), bands
         self.block_pixels = math.prod(self._shape[:2]) - 1
-        own = _COPIES * (self.block_pixels + 1) * max(bands, self.bands) * self.input_dtype.itemsize
+        own = (self.block_pixels + 1) * max(bands, self.bands) * self.input_dtype.itemsize
         self.block_bytes = own + measured(partial(self._quietly, np.broadcast_to(self._witness, self._shape)))[1]
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
