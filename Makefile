@@ -10,7 +10,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/tiler demo
 
 test: .venv-test/installed
-	.venv-test/bin/python -m pytest $(ARGS)
+	.venv-test/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check

@@ -1,5 +1,4 @@
 import os
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -17,9 +16,12 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache():
-    with tempfile.TemporaryDirectory(prefix="tiler-tests-") as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TILER_CACHE_DIR", os.environ.get("TILER_CACHE_DIR") or folder)
+def _private_cache(tmp_path_factory, worker_id):
+    """One for all the processes of this test run, so that few kernels are compiled twice."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILER_CACHE_DIR", os.environ.get("TILER_CACHE_DIR") or str(folder))
         yield
 
 
