@@ -29,6 +29,7 @@ if __name__ == "__main__":  # local workers import this file
     model, scene = options.data or (indian_pines.NETWORK, mosaic())
     classes = None if options.data else list(indian_pines.CLASSES.items())
     local = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # or it serves its health on every interface
 
     with Client(options.scheduler) if options.scheduler else Client(**local) as client:
         out = samples.OUT / "cluster.zarr"

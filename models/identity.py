@@ -39,6 +39,7 @@ def identity_of(model: Model, size: Size) -> Any:
     options = {field.name: getattr(request, field.name) for field in fields(Request)}
     options |= {
         "executor": model.executor,
+        "quality": None if request.quality == "lossless" else request.quality,
         "device": request.device.partition(":")[0],
         "layout": None if request.layout == adapter.default_layout and not request.patch else request.layout,
         "constants": state_of(adapter.constants) if adapter.constants else None,

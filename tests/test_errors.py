@@ -95,7 +95,7 @@ def test_truncated_weights(refused):
 
 
 def test_a_model_that_takes_no_image(refused):
-    refused("does not take an image.* Pass a model whose input is NCHW", network=model(image(3, "NC").Relu()))
+    refused("does not take an image.* Pass patch=1", network=model(image(3, "NC").Relu()))
     refused("The model takes .*, but source is one raster", network=model(image(3) + image(3)))
 
 

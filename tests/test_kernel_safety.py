@@ -117,7 +117,7 @@ def undefined_symbols(elf):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads ELF objects")
 def test_every_kernel_family_compiles_for_neon():
     cases = [case for name, case in CASES.items() if name.startswith((*SAMPLE, "Pow 1.7"))]
-    names = set().union(*(kernel_names(case.proto, TARGETS["neon"]) for case in cases)) | {"quantise:8"}
+    names = set().union(*(kernel_names(case.proto, TARGETS["neon"]) for case in cases)) | {"quantise:8", "forest"}
     families = {path.stem for path in ROOT.glob("models/native/kernels/*.py") if "\ndef build(" in path.read_text()}
     assert {name.split(":")[0] for name in names} == families
     libm = ctypes.CDLL(ctypes.util.find_library("m"))  # also finds libc's symbols

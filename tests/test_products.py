@@ -119,7 +119,7 @@ def test_a_models_own_labels_are_narrowed_only_if_they_fit():
         ({"output": "labels", "classes": [0, 1, 255], "dtype": "uint8"}, "cannot hold"),
         ({"output": "confidence", "returns": "values"}, "needs class scores"),
         ({"output": ()}, "Pass one of"),
-        ({"output": ("labels", "logits"), "out": "one.npy"}, "as a dict"),
+        ({"output": ("labels", "logits"), "out": "one.npy"}, "pass a dict"),
     ],
 )
 def test_refusals(options, message):

@@ -102,6 +102,7 @@ def test_a_failure_to_publish_loses_nothing(monkeypatch, scene, folder, tmp_path
     name, options = SINKS[sink]
     with monkeypatch.context() as patch:
         patch.setattr(path_sink.PathSink, "_publish", full_disk)
+        patch.setattr(checkpoints, "SHORTEST_SAVED_RUN", 0)
         with pytest.raises(tiler.TilerError, match="No space left"):
             tiler.run(NET, scene, folder / name, **options, **BYTES)
     assert tiler.plan(NET, scene, folder / name, **options, **BYTES).run().stats.tiles == 0

@@ -15,6 +15,7 @@ from tiler.io.protocols import ResumableSink
 from tiler.journal import Fingerprint, Journal, Passes
 
 SHORTEST_PAUSE = 0.1  # seconds
+SHORTEST_SAVED_RUN = 1.0  # a shorter one is about to be published, and little is lost if that fails
 _LONGEST_PAUSE = 30
 _PAUSE_PER_CHECKPOINT = 10  # times its duration, so that a slow disk is not kept busy
 
@@ -29,12 +30,15 @@ class Checkpoints:
         self._thread = threading.Thread(target=self._keep_saving, name="tiler-journal", daemon=True)
 
     def __enter__(self) -> Checkpoints:
+        self._start = perf_counter()
         self._thread.start()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._ending.set()
         self._thread.join()
+        if error is None and not self._failure and perf_counter() - self._start < SHORTEST_SAVED_RUN:
+            return
         with suppress(*[TilerError] * (error is not None)):  # on a full disk, the last journal stands
             self._save()
 
