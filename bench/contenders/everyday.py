@@ -14,7 +14,9 @@ def prepare(job: str, way: str, folder: str, out: str, threads: int) -> Timed:
 
     def timed() -> Stats:
         result = run()
-        atexit.register(lambda: np.save(out, result[:]))  # off the clock, and after the peak is read
-        return {}
+        if not isinstance(result, np.ndarray):
+            return {"result": str(result.path)}
+        atexit.register(np.save, out, result)  # off the clock
+        return {"result": out}
 
     return timed

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+import tiler
 from bench import arguments
 from bench.compare import TOLERANCE, compare
 from bench.report import cpu_name, print_table, write_json
@@ -21,9 +22,9 @@ from tiler.machine import usable_cpus
 JOBS = ("hybridsn", "padded_patches", "forest", "mixed_resolutions", "slide", "change")
 
 
-def error_between(ours: Path, theirs: Path) -> float:
+def error_between(ours: Measurement, theirs: Measurement) -> float:
     """Both must leave out the same pixels."""
-    actual, expected = (np.atleast_3d(np.load(path)).astype(np.float64) for path in (ours, theirs))
+    actual, expected = (np.asarray(tiler.open(run.stats["result"]), np.float64) for run in (ours, theirs))
     if not np.array_equal(np.isnan(actual), np.isnan(expected)):
         return np.inf
     return compare(np.nan_to_num(actual), np.nan_to_num(expected)).relative_error
@@ -55,7 +56,7 @@ def benchmark(name: str, repeats: int, folder: Path) -> list[dict[str, Any]]:
             "Script MiB": round(max(run.peak_rss_mib for run in measured)),
             "tiler MiB": round(max(run.peak_rss_mib for run in ours)),
             "On a quarter": round(quarter.peak_rss_mib),
-            "Error": error_between(folder / "tiler.npy", folder / f"{way}.npy"),
+            "Error": error_between(ours[-1], measured[-1]),
         }
         for way, measured in runs.items()
     ]
@@ -70,6 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name in options.only:
         with tempfile.TemporaryDirectory(prefix="tiler-bench-") as folder:
             rows += benchmark(name, options.repeats, Path(folder))
+        print(rows[-1], file=sys.stderr)
     print(f"{usable_cpus()} thread(s), on {cpu_name()}\n")
     print_table([{key: f"{v:.3g}" if isinstance(v, float) else v for key, v in row.items()} for row in rows])
     write_json(options.json, {"method": {"repeats": options.repeats, **METHOD}, "jobs": rows})
