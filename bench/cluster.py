@@ -9,8 +9,9 @@ import shutil
 import statistics
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import nullcontext, contextmanager
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -44,28 +45,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("workload", nargs="?", choices=WORKLOADS, default="unet")
     parser.add_argument("--shape", type=size, default=(4096, 4096), metavar="ROWSxCOLUMNS", help="default: 4096")
     parser.add_argument("--workers", type=positive, nargs="+", default=[1, 2], help="default: 1 2")
-    add_repeats(parser, 3)
+    add_repeats(parser, 2)
     options = parser.parse_args(argv)
     workload = replace(WORKLOADS[options.workload], size=options.shape)
     seconds: dict[int, list[float]] = {count: [] for count in (0, *options.workers)}
     differences = dict.fromkeys(seconds, 0.0)
-    with fixture(workload) as files, ExitStack() as stack:
-        clients = {count: stack.enter_context(local_client(count)) for count in options.workers}
-        out = files.folder / "out.zarr"
-
-        def run(count: int, **more: Any) -> Any:
-            return tiler.run(
-                files.model, files.source, out, threads=1, client=clients.get(count), progress=False, **more
-            )
-
-        for count in seconds:
-            run(count, region=np.s_[:1024, :1024])
-            shutil.rmtree(out)
-        expected = None
+    with fixture(workload) as files:
+        out, expected = files.folder / "out.zarr", None
+        run = partial(tiler.run, files.model, files.source, out, threads=1, progress=False, overwrite=True)
         for _, count in interleaved(list(seconds), options.repeats):
-            start = perf_counter()
-            output = run(count)
-            seconds[count].append(perf_counter() - start)
+            with local_client(count) if count else nullcontext() as client:  # alone: an idle cluster takes CPU too
+                run(client=client, region=np.s_[:1024, :1024])
+                start = perf_counter()
+                output = run(client=client)
+                seconds[count].append(perf_counter() - start)
             expected = output[...] if expected is None else expected
             differences[count] = max(differences[count], float(np.abs(output[...] - expected).max()))
             shutil.rmtree(out)
@@ -87,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     write_json(options.json, body)
     if {1, 2} <= medians.keys():
         print(f"Two workers reach {medians[1] / medians[2]:.2f}x one. The target is {TARGET}x.")
-    return 0
+    return int(any(differences.values()))
 
 
 if __name__ == "__main__":
