@@ -66,6 +66,8 @@ class WindowModel(Model):
         if self._derived:
             return self._from_graph(self._derived, job, prober)
         if job.halo is None and not job.is_one_window:
+            if self.notes and "patch=" in self.notes[-1]:  # no halo would help
+                raise GeometryError(self.notes[-1])
             raise GeometryError(
                 " ".join(["The model's halo cannot be derived.", *self.notes[-1:]])
                 + " Pass halo=, the number of pixels that it looks past each output pixel: 0 if it works pixel by "

@@ -304,7 +304,7 @@ def test_a_padded_module_runs_on_torch():
         (Net(Net.of(3, "h", "w").value, [3, 7, 7]).dense(2).proto, {"patch": 9}, r"fails on a patch of 9 px"),
         (nn.Sequential(nn.Conv2d(3, 2, 3), nn.Flatten(), nn.Linear(50, 2)), {"patch": 9}, r"9 px .* as NCHW"),
         (fully_convolutional(), {"patch": 5}, "omit patch="),
-        (padded_inside().proto, {}, "pass that size as patch="),
+        (padded_inside().proto, {}, "pass their size as patch="),
         (Net.of(3).dense(2).proto, {}, "Pass patch=1"),
         (np.sum, {"step": 2}, "Pass their size as patch="),
         (np.sum, {"patch": 3, "blend": "gaussian", "window": 8}, "Omit blend="),

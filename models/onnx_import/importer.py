@@ -150,7 +150,9 @@ class Import:
         if isinstance(x, Refusal):
             raise UnsupportedError(f"The output {name!r} is not made natively: {x}.")
         if not isinstance(x, Tensor) or x.node.size is None:
-            raise NotLocalError(f"The output {name!r} is not a map: it has no value for each pixel of the image.")
+            raise NotLocalError(
+                f"The output {name!r} is not a map. For a classifier of patches, pass their size as patch=."
+            )
         spatial = [axis for index, axis in enumerate(x.axes) if x.is_spatial(index)]
         others = [axis for index, axis in enumerate(x.axes) if axis and not x.is_spatial(index)]
         if spatial != list(_SPATIAL_AXES.values()) or others not in ([], [channel_axis(x.channels)]):
