@@ -26,6 +26,7 @@ from scipy import ndimage
 def blur(x): return ndimage.uniform_filter(x, (5, 5, 1))
 def change(before, after, gain): return gain * (after - before)
 def broken(x): raise ZeroDivisionError
+def chip(x): return x.reshape(80, 80, 3)
 double = lambda x: 2 * x
 """
 
@@ -64,6 +65,8 @@ def test_every_option_is_a_flag_with_help():
         ("--region 10:,:50 --nodata nan --fill 1e-3", {"region": np.s_[10:, :50]}),
         ("--dtype uint8 --value-range -2,2", {"dtype": "uint8", "value_range": (-2, 2)}),
         ("--output labels --classes 7=a,9=b#ff0000,c", {"output": "labels", "classes": [7, 9, 2]}),
+        ("--output labels --classes 10,20#00ff00,30", {"output": "labels", "classes": [10, 20, 30]}),
+        ("--region -20:,5:-5 --std 1/4 --nodata 1/2", {"region": np.s_[-20:, 5:-5], "std": 0.25, "nodata": 0.5}),
         ("--preprocess mine.py:double", {"preprocess": lambda x: 2 * x}),
         ("--blend cosine --window 32 --overlap 0.25", {"blend": "cosine", "window": 32, "overlap": 0.25}),
     ],
@@ -75,7 +78,7 @@ def test_flags_mean_what_the_options_do(line, options):
 
 
 def test_a_stride_may_be_a_fraction():
-    assert values.numbers("1/4,2") == (Fraction(1, 4), 2)
+    assert values.PARSERS["N[,N]"]("1/4,2") == (Fraction(1, 4), 2)
 
 
 def test_classes_from_a_json_file_reach_the_geotiff():
@@ -113,6 +116,33 @@ def test_many_sources_load_the_model_once_skip_what_is_finished_and_go_on_after_
     assert len(loads) == 2
 
 
+def test_a_batch_makes_its_folders_and_names_several_outputs(folder):
+    before = sorted(folder.iterdir())
+    assert "70x90 uint8" in command("plan net.onnx a.npy new/maps/ --output labels,confidence").stdout
+    assert sorted(folder.iterdir()) == before
+    line = "run net.onnx a.npy new/maps/ --output labels,confidence --preview looks/{stem}.png"
+    command(line)
+    assert sorted(path.name for path in Path("new/maps").iterdir()) == ["a_confidence.npy", "a_labels.npy"]
+    assert "no preview" not in command(line).stderr
+    Path("looks/a.png").unlink()
+    assert "no preview" in command(line).stderr
+
+
+def test_class_names_leave_an_estimator_its_own_values():
+    Path("tree.py").write_text(
+        "from sklearn.tree import DecisionTreeClassifier\n"
+        "tree = DecisionTreeClassifier().fit([[-9, -9, -9], [9, 9, 9]], [3, 8])"
+    )
+    command("run tree.py:tree a.npy out.tif --output labels --classes low,high#0000ff")
+    with rasterio.open("out.tif") as file:
+        assert set(np.unique(file.read())) == {3, 8} and file.tags(1)["CLASS_8"] == "high"
+
+
+def test_advice_can_be_pasted_into_a_shell():
+    message = """Pass variable='sea ice', memory="1.5 GiB" or resume="v1". See axes=."""
+    assert with_flags(message) == "Pass --variable 'sea ice', --memory '1.5 GiB' or --resume-key v1. See --axes."
+
+
 def test_several_outputs_are_skipped_only_if_all_exist():
     line = "run net.onnx a.npy maps/{stem}_{output}.npy --output labels,confidence"
     command(line)
@@ -130,6 +160,13 @@ def test_several_outputs_are_skipped_only_if_all_exist():
         ("run net.onnx a.npy b.npy o.npy", 2, "need a folder"),
         ("run net.onnx a.npy sub/a.npy maps/", 2, "would be written to maps/a.npy"),
         ("run net.onnx a.npy o.npy --classes none.json", 2, "No such file"),
+        ("run net.onnx a.npy o.npy --region 5:500,:", 2, "--region 5:500,: is not a part of the 70x90 image. Pass row"),
+        ("run mine.py:change a.npy o.npy --halo 0 --constants gain=1", 2, "Pass before=PATH after=PATH, and as --con"),
+        (["plan", "net.onnx", "a.npy", ""], 2, "OUT is empty"),
+        ("run net.onnx a.npy a_2.npy {stem}_2.npy --overwrite", 2, "a_2.npy is a source, and also where a.npy"),
+        ("run net.onnx a.npy a_y0.npy {stem}_{output}.npy --overwrite", 2, "a_y0.npy is a source"),
+        ("run net.onnx a.npy a_2.png maps/ --preview {stem}_2.png --overwrite", 2, "a_2.png is a source"),
+        ("run net.onnx a.npy o.zarr --client unknown://127.0.0.1:1", 9, "No scheduler answers"),
         ("run net.onnx a.npy o.npy --halo 1", 3, "Pass --halo 3, or omit it"),
         ("run none.onnx a.npy o.npy", 3, "none.onnx"),
         ("run mine.py:none a.npy o.npy", 3, "defines no 'none'"),
@@ -139,6 +176,7 @@ def test_several_outputs_are_skipped_only_if_all_exist():
         ("run net.onnx a.npy o.npy --preview p.gif", 5, "End it in .png"),
         ("run net.onnx a.npy o.png --dtype uint8 --value-range 0,1 --preview o.png", 5, "is an output"),
         ("run net.onnx a.npy o.npy --memory 1kB", 6, "Pass --memory"),
+        ("verify mine.py:chip a.npy --blend cosine --window 80", 8, "Nothing could be compared"),
         ("verify mine.py:blur a.npy --halo 1", 8, "above 1e-05"),
     ],
 )

@@ -58,10 +58,11 @@ def model_lines(model: Model) -> Iterator[Line]:
         yield "geometry", "known only once the model is planned on an input"
     if graph := model.graph:
         declared = f"; the file declares {shape_text(model.declared_size)} pixels" if model.declared_size else ""
-        yield "input", f"{graph.image.channels} bands{declared}"
+        yield "input", f"{graph.image.channels} band{'s' * (graph.image.channels != 1)}{declared}"
         nodes = graph.by_name()
         for output in graph.outputs:
-            yield "output", f"{output.name}: {nodes[output.node].channels} channels of {output.returns}"
+            count = nodes[output.node].channels
+            yield "output", f"{output.name}: {count} channel{'s' * (count != 1)} of {output.returns}"
         convolutions, statistics = (
             sum(isinstance(n.operation, kind) for n in graph.nodes) for kind in (Conv, Statistic)
         )

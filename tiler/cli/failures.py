@@ -1,6 +1,7 @@
 """Refusals as a line on stderr and an exit code."""
 
 import re
+import shlex
 from typing import Any
 
 import click
@@ -17,9 +18,24 @@ _CODES = {
     errors.SinkError: 5,
     errors.BudgetError: 6,
     errors.MissingExtraError: 7,
+    errors.ClusterError: 9,
 }
-_VALUE = r"""True|False|float\("nan"\)|"[^"\s]*"|'[^']*'|\([^()]*\)|\[[^][]*\]|[\w/+-]+(?:\.\d+)?"""
+_VALUE = r"""True|False|float\("nan"\)|"[^"]*"|'[^']*'|\([^()]*\)|\[[^][]*\]|[\w/+-]+(?:\.\d+)?"""
 _OPTION = re.compile(rf"(?<![^\s(])({'|'.join(Options.__annotations__)})=({_VALUE})?")
+_SLICE = r"slice\((?:None|(-?\d+)), (?:None|(-?\d+)), None\)"
+_PYTHON_ADVICE = {
+    rf"region=\({_SLICE}, {_SLICE}\)": r"--region \1:\2,\3:\4",
+    r"\(\(first row, end row\).*? np\.s_\[100:200, 300:400\]": "rows and columns within it, like 100:200,300:400",
+    r"'([^']*)': \.\.\.,?": r"\1=PATH",
+    r"source=\{(.*?)\}, and to tiler\.load as": r"\1, and as",
+    r"Pass \(low, high\), such as \(0, 1\)": "Pass low,high, such as 0,1",
+    r"tiler\.load has no option": "A model takes no",
+    r"tiler\.open has no option": "A raster takes no",
+    r"resume= key": "--resume-key",
+    r", pass a dict with those keys": "",
+    r"Pass a dict from the names of inputs to values": "Pass NAME=VALUE",
+    r"Call client\.wait_for_workers\(1\) first": "Start one first",
+}
 
 
 class Explaining(click.Group):
@@ -55,7 +71,10 @@ def exit_code(error: errors.TilerError) -> int:
 
 def with_flags(message: str) -> str:
     """On one line, with options spelt as the command line spells them."""
-    return _OPTION.sub(_as_flag, " ".join(message.split()))
+    message = " ".join(message.split())
+    for python, shell in _PYTHON_ADVICE.items():
+        message = re.sub(python, shell, message)
+    return _OPTION.sub(_as_flag, message)
 
 
 def _as_flag(match: re.Match[str]) -> str:
@@ -63,4 +82,5 @@ def _as_flag(match: re.Match[str]) -> str:
     if value in ("True", "False"):
         return f"--{'no-' * (value == 'False')}{name}"
     text = re.sub(r"""^float|[][()"']""", "", value).replace(", ", ",")
-    return f"--{name} {text}".strip()
+    name = "resume-key" if name == "resume" else name
+    return f"--{name} {shlex.quote(text)}" if value else f"--{name}"

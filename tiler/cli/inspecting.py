@@ -1,7 +1,8 @@
 """`tiler plan`, `tiler inspect` and `tiler verify`: the commands that write no output."""
 
 import tempfile
-from dataclasses import asdict
+import uuid
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from tiler.arguments import known_options
 from tiler.cli import values
 from tiler.cli.failures import DISAGREES, with_flags
 from tiler.cli.flags import WithFlags
-from tiler.cli.jobs import Job, jobs_of, outputs_of
+from tiler.cli.jobs import Job, folder_to_make, is_batch, jobs_of, outputs_of
 from tiler.cli.printing import geometry_fields, json_flag, place_fields, print_json, print_lines
 from tiler.describing import model_lines, raster_lines
 from tiler.errors import OptionError
@@ -36,7 +37,7 @@ def plan(model: str, places: list[str], as_json: bool, options: dict[str, Any]) 
     job = _only_job(places[:-1] if has_out else places)
     with tempfile.TemporaryDirectory(prefix="tiler-") as folder:
         unnamed = f"{folder}/{{output}}.{'tif' if options.get('cog') else 'zarr'}"
-        out = outputs_of([job], places[-1], options.get("cog", False))[0] if has_out else unnamed
+        out = _planned_place(job, places[-1], options) if has_out else unnamed
         planned = tiler.plan(values.model(model), job.source, out, **options)
     if not as_json:
         print_lines(planned.lines())
@@ -117,13 +118,14 @@ def verify(
 ) -> None:
     """Run MODEL in windows on a crop of SOURCE, and compare that with one window and with the model's own framework.
 
-    It exits with 8 if an error is above the tolerance.
+    It exits with 8 if an error is above the tolerance, or if nothing could be compared.
     """
     from tiler.pictures import sheet
 
     job, path = _only_job(sources), sheet.checked_path(picture, overwrite) if picture else None
     result = tiler.verify(values.model(model), job.source, **options)
-    agrees = all(one.largest_error <= tolerance * one.magnitude for one in result.comparisons)
+    within = [one.largest_error <= tolerance * one.magnitude for one in result.comparisons]
+    agrees = bool(within) and all(within)
     if path:
         check_path_apart(path.absolute(), result.source)
         sheet.save(result.picture(), path)
@@ -137,18 +139,27 @@ def verify(
                 "executor": result.executor,
                 "crop": result.crop,
                 "comparisons": comparisons,
-                "notes": result.notes,
+                "notes": list(map(with_flags, result.notes)),
             }
         )
     else:
-        click.echo(result)
+        click.echo(replace(result, notes=tuple(map(with_flags, result.notes))))
     if not agrees:
-        click.echo(f"tiler: An error is above {tolerance:g} of the largest output.", err=True)
+        excess = f"An error is above {tolerance:g} of the largest output."
+        click.echo(f"tiler: {excess if result.comparisons else 'Nothing could be compared.'}", err=True)
         click.get_current_context().exit(DISAGREES)
+
+
+def _planned_place(job: Job, out: str, options: dict[str, Any]) -> str:
+    """A folder that the run would make is stood in for by an unused name on the same disk."""
+    (place,) = outputs_of([job], out, options)
+    if not is_batch(out) or "://" in place or (folder := folder_to_make(place)).exists():
+        return place
+    return str(next(filter(Path.exists, folder.parents)) / f"{uuid.uuid4().hex}-{Path(place).name}")
 
 
 def _only_job(sources: list[str]) -> Job:
     jobs = jobs_of(sources)
     if len(jobs) > 1:
-        raise OptionError(f"This command takes one source, not {len(jobs)}. Join band files with commas.")
+        raise OptionError(f"This command takes one source, not {len(jobs)}. Pass one, or join band files with commas.")
     return jobs[0]

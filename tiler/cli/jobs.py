@@ -1,8 +1,9 @@
 """Pairs the sources on a command line with their outputs."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from tiler.cli import values
 from tiler.errors import OptionError
 from tiler.io.urls import without_secrets
 from tiler.io.zarr_source import is_zarr_folder
+from tiler.outputs import NAME
 
 STEM = "{stem}"
 _KEPT_FORMATS = {".npy": ".npy", ".npz": ".npy", ".mat": ".npy", ".zarr": ".zarr"} | dict.fromkeys(
@@ -22,6 +24,11 @@ class Job(NamedTuple):
     source: Any
     name: str  # of the source, for messages
     path: Path  # of its first file
+
+    @property
+    def files(self) -> list[str]:
+        """Of a source that is not named inputs."""
+        return [self.source] if isinstance(self.source, str) else list(self.source)
 
     def place(self, pattern: str) -> str:
         return pattern.replace(STEM, self.path.stem)
@@ -43,14 +50,18 @@ def is_batch(out: str) -> bool:
     return STEM in out or (not is_store and (out.endswith(("/", os.sep)) or Path(out).is_dir()))
 
 
-def outputs_of(jobs: Sequence[Job], out: str, is_cog: bool) -> list[str]:
+def outputs_of(jobs: Sequence[Job], out: str, options: Mapping[str, Any]) -> list[str]:
     """In a folder, each output is named after its source, in the nearest format that can be written."""
+    if not out:
+        raise OptionError("OUT is empty, as from a shell variable that is not set. Name a file or a folder.")
     if not is_batch(out):
         if len(jobs) > 1:
             raise OptionError(f"{len(jobs)} sources need a folder as OUT, ending in /, or a name with {STEM} in it.")
         return [out]
-    suffixes = (".tif" if is_cog else _KEPT_FORMATS.get(job.path.suffix.lower(), ".tif") for job in jobs)
-    patterns = (out if STEM in out else f"{out.rstrip('/')}/{STEM}{suffix}" for suffix in suffixes)
+    needed = ".tif" if options.get("cog") else ".zarr" if options.get("client") else None
+    suffixes = (needed or _KEPT_FORMATS.get(job.path.suffix.lower(), ".tif") for job in jobs)
+    name = STEM + f"_{NAME}" * any(isinstance(options.get(option), tuple) for option in ("output", "head"))
+    patterns = (out if STEM in out else f"{out.rstrip('/')}/{name}{suffix}" for suffix in suffixes)
     places = list(map(Job.place, jobs, patterns))
     require_distinct(places)
     return places
@@ -60,6 +71,25 @@ def require_distinct(places: Sequence[str]) -> None:
     place, count = Counter(places).most_common(1)[0]
     if count > 1:
         raise OptionError(f"{count} sources would be written to {place}. Run those of one name into separate folders.")
+
+
+def require_sources_kept(jobs: Sequence[Job], places: Sequence[str]) -> None:
+    """A run guards only its own source, and a glob over the outputs' folder takes those in as sources too."""
+    sources = {os.path.realpath(Path(file).expanduser()): job for job in jobs for file in job.files}
+    for job, place in zip(jobs, places, strict=True):
+        path = os.path.realpath(Path(place).expanduser())
+        pattern = re.escape(path).replace(re.escape(NAME), "[^/]+")
+        for taken in filter(re.compile(pattern).fullmatch, sources) if NAME in path else {path} & sources.keys():
+            if sources[taken] is not job:
+                raise OptionError(
+                    f"{sources[taken].name} is a source, and also where {job.name} would be written. "
+                    "Write to another folder, or leave it out of the sources."
+                )
+
+
+def folder_to_make(place: str) -> Path:
+    """That of an output in a batch, as far as it is known before the outputs have names."""
+    return next(folder for folder in Path(place).expanduser().parents if NAME not in str(folder))
 
 
 def _first_path(text: str) -> Path:

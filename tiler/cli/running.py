@@ -10,7 +10,16 @@ import tiler
 from tiler.cli import values
 from tiler.cli.failures import complain, exit_code, with_flags
 from tiler.cli.flags import WithFlags
-from tiler.cli.jobs import STEM, Job, is_batch, jobs_of, outputs_of, require_distinct
+from tiler.cli.jobs import (
+    STEM,
+    Job,
+    folder_to_make,
+    is_batch,
+    jobs_of,
+    outputs_of,
+    require_distinct,
+    require_sources_kept,
+)
 from tiler.cli.printing import print_json
 from tiler.errors import OptionError, OutputExistsError, TilerError
 from tiler.io.urls import without_secrets
@@ -36,27 +45,33 @@ def run(
             For many sources, a folder/ or a name with {stem}: finished ones are skipped.
     """
     jobs, batch = jobs_of(sources), is_batch(out)
-    outs = outputs_of(jobs, out, options.get("cog", False))
+    outs = outputs_of(jobs, out, options)
+    require_sources_kept(jobs, outs)
     if preview and len(jobs) > 1:
         if STEM not in preview:
             raise OptionError(f"Each source has a preview of its own. Put {STEM} in its name.")
-        require_distinct([job.place(preview) for job in jobs])
+        previews = [job.place(preview) for job in jobs]
+        require_distinct(previews)
+        require_sources_kept(jobs, previews)
     loaded = tiler.load(values.model(model), **load_options(options))
     options = job_options(options) | ({"progress": False} if quiet else {})
     codes = []
     for number, (job, place) in enumerate(zip(jobs, outs, strict=True), 1):
         record: dict[str, Any] = {"source": job.name, "out": without_secrets(place)}
-        heading = f"[{number}/{len(jobs)}] " * batch
+        heading, picture = f"[{number}/{len(jobs)}] " * batch, preview and job.place(preview)
         try:
-            if batch and "://" not in place:
-                Path(place).expanduser().parent.mkdir(parents=True, exist_ok=True)
-            record |= _run_one(loaded, job, place, preview and job.place(preview), options)
+            for path in (place, picture) if batch else ():
+                if path and "://" not in path:
+                    folder_to_make(path).mkdir(parents=True, exist_ok=True)
+            record |= _run_one(loaded, job, place, picture, options)
             message = f"{heading}Wrote {record['out']}: {_summary(record)}"
         except TilerError as error:
             if batch and isinstance(error, OutputExistsError):
                 record, message = record | {"status": "skipped"}, f"{heading}Skipped {job.name}: {record['out']} exists"
+                if picture and not Path(picture).expanduser().exists():
+                    message += ". It has no preview: --overwrite runs it again, and draws one."
             else:
-                codes.append(complain(error, job.name * batch))
+                codes.append(complain(error, job.name * (batch and not str(error).startswith(job.name))))
                 record |= {"status": "failed", "error": with_flags(str(error)), "exit_code": exit_code(error)}
                 message = ""
         if as_json:

@@ -10,11 +10,11 @@ import sys
 import types
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiler.errors import ModelError, OptionError
-from tiler.extras import import_extra
 
 _NAMED = re.compile(r"([^\W\d][\w.:-]*)=(.+)", re.DOTALL)
 _PYTHON_OBJECT = re.compile(r"(.+\.py|[\w.]+):([^\W\d][\w.]*)")
@@ -66,8 +66,10 @@ def _imported(place: str, module: str) -> Any:
     return types.SimpleNamespace(**runpy.run_path(place))
 
 
-def numbers(text: str) -> Any:
-    values = tuple(map(_number, re.split("[,x]", text)))
+def numbers(text: str, exact: bool = False) -> Any:
+    """Only a geometry needs a fraction to stay `exact`."""
+    parsed = map(_number, re.split("[,x]", text))
+    values = tuple(float(one) if isinstance(one, Fraction) and not exact else one for one in parsed)
     return values if len(values) > 1 else values[0]
 
 
@@ -84,7 +86,7 @@ def _names(text: str) -> Any:
 
 
 def _region(text: str) -> Any:
-    if not (match := re.fullmatch(r"(\d*):(\d*),(\d*):(\d*)", text.replace(" ", ""))):
+    if not (match := re.fullmatch(r"(-?\d+)?:(-?\d+)?,(-?\d+)?:(-?\d+)?", text.replace(" ", ""))):
         raise ValueError("it is not like 100:200,300:400")
     ends = [int(end) if end else None for end in match.groups()]
     return slice(*ends[:2]), slice(*ends[2:])
@@ -98,8 +100,16 @@ def _classes(text: str) -> Any:
             return listed
         entries = ((_names(key) if key.lstrip("-").isdigit() else key, rest) for key, rest in listed.items())
         return {key: tuple(rest) if isinstance(rest, list) else rest for key, rest in entries}
-    matches = (re.fullmatch(r"(?:(-?\d+)=)?(.*?)\s*(#[0-9a-fA-F]{6})?", entry.strip()) for entry in text.split(","))
-    return [(int(m[1]) if m[1] else at, m[2], *filter(None, [m[3]])) for at, m in enumerate(matches) if m]
+    return list(map(_class, text.split(",")))
+
+
+def _class(text: str) -> tuple[Any, ...]:
+    """Only the parts that are given, since an estimator's classes have values of their own."""
+    if not (match := re.fullmatch(r"(?:(-?\d+)(?:=|(?=#|$)))?(.*?)\s*(#[0-9a-fA-F]{6})?", text.strip())):
+        raise ValueError(f"{text!r} is not a class")
+    value, name, colour = match.groups()
+    parts = [int(value)] if value else []
+    return (*parts, *filter(None, [name, colour and tuple(bytes.fromhex(colour[1:]))]))
 
 
 def _constant(text: str) -> Any:
@@ -109,19 +119,12 @@ def _constant(text: str) -> Any:
         return json.loads(text)
 
 
-def _client(address: str) -> Any:
-    try:
-        return import_extra("distributed", "dask").Client(address, set_as_default=False)
-    except OSError as error:
-        raise ValueError(f"no Dask scheduler answers there ({error})") from error
-
-
 PARSERS: dict[str, Callable[[str], Any]] = {
     "TEXT": str,
     "PATH": str,
     "SIZE": str,
     "N": numbers,
-    "N[,N]": numbers,
+    "N[,N]": partial(numbers, exact=True),
     "N,N": numbers,
     "N,...": numbers,
     "NAME,...": _names,
@@ -129,5 +132,4 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "CLASS,...": _classes,
     "FILE.py:NAME": python_object,
     "NAME=VALUE": _constant,
-    "ADDRESS": _client,
 }
