@@ -11,6 +11,7 @@ import tiler
 from tests.graphs import box, image, model, noise
 from tests.io.helpers import Lazy
 from tiler.geometry import Box
+from tiler.io.protocols import LabelClass
 from tiler.pictures import painting, preview
 from tiler.pictures.decimating import decimated
 
@@ -101,6 +102,17 @@ def test_red_ground_under_a_cloud_looks_red_and_not_black():
     (panel,) = preview.input_panels(tiler.open(scene), range(4), Box.of(scene.shape), (100, 100))
     red, green, blue = panel.pixels[50, 50]
     assert red > green > blue > 50
+
+
+def test_a_legend_has_only_letters_that_its_font_draws():
+    classes = [LabelClass(0, "Forêt"), LabelClass(1, "水"), LabelClass(2, "Straße")]
+    panel = painting.by_class("", np.array([[0.0, 1, 2, 2]]), classes)
+    assert [name for name, _ in panel.swatches] == ["Foret (25.0%)", "Class 1 (25.0%)", "Class 2: Stra?e (50.0%)"]
+
+
+def test_a_single_row_is_thick_enough_to_see():
+    plan = tiler.plan(lambda x: x, np.tile(HALVES[:1], (1, 40, 1)), halo=0, output="labels", classes=CLASSES)
+    assert areas(plan.preview(plan.run().output))[BLUE] > 16 * 400
 
 
 def test_a_title_names_a_head_only_among_several(monkeypatch):

@@ -1,5 +1,7 @@
 """From values to colours. NaN is missing."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -46,12 +48,20 @@ def by_class(title: str, labels: np.ndarray, classes: Sequence[LabelClass]) -> P
     pixels = np.empty((*labels.shape, 3), np.uint8)
     pixels[~missing] = palette[places]
     swatches: list[tuple[str, Colour | None]] = [
-        (f"{present[at].name} ({counts[at] / counts.sum():.1%})", class_colour(present[at]))
+        (f"{_legible(present[at])} ({counts[at] / counts.sum():.1%})", class_colour(present[at]))
         for at in sorted(np.argsort(-counts)[:_MOST_LISTED].tolist())
     ]
     if len(present) > _MOST_LISTED:
         swatches.append((f"and {len(present) - _MOST_LISTED:,} more", None))
     return _with_missing(Panel(title, pixels, swatches), missing)
+
+
+def _legible(label: LabelClass) -> str:
+    """Pillow's own font draws a box for any letter beyond ASCII."""
+    name = "".join(one for one in unicodedata.normalize("NFKD", label.name) if not unicodedata.combining(one))
+    if name.isascii():
+        return name
+    return f"Class {label.value}" + f": {name.encode('ascii', 'replace').decode()}" * bool(re.search("[A-Za-z]", name))
 
 
 def as_seen(name: str, values: np.ndarray, bands: Sequence[int], is_photograph: bool) -> Panel:

@@ -19,12 +19,13 @@ from tiler.pictures.sheet import Panel, draw_sheet
 from tiler.postprocessing import Product
 
 LONGEST_SIDE = 640
+_SHORTEST_SIDE = 16  # a strip is widened until it can be seen
 
 
 def fitted(size: Size) -> Size:
     """A small image is enlarged by a whole factor, so that its pixels stay square."""
     scale = LONGEST_SIDE // max(size) or LONGEST_SIDE / max(size)
-    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+    return max(round(size[0] * scale), _SHORTEST_SIDE), max(round(size[1] * scale), _SHORTEST_SIDE)
 
 
 def draw_preview(source: Raster, bands: Sequence[int], products: Sequence[Product], output: Any) -> Image.Image:
