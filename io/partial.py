@@ -12,6 +12,8 @@ from tiler.files import sync
 
 _LOCK, _JOURNAL, _OUTPUT = "tiler.lock", "journal.json", "output"
 _SCRATCH_LINK = "scratch-folder"  # a file that holds its path
+_SIDECARS = "sidecars"  # a file that lists the new ones, while they are being published
+_NAME_IN_SCRATCH = 50  # characters, so that the folder's name is never too long
 
 
 class PartialFolder:
@@ -19,6 +21,7 @@ class PartialFolder:
         """Nothing is touched until `claim`."""
         self.path = target.with_name(f"{target.name}.partial")
         self.output = self.path / _OUTPUT  # all that is in it gets published
+        self.replaced = self.path / "output.replaced"  # where the old output waits while the new one takes its place
         self._target, self._scratch_parent = target, scratch
         self._lock: IO[bytes] | None = None
 
@@ -68,15 +71,39 @@ class PartialFolder:
         new.replace(self.path / _JOURNAL)
         sync(self.path)
 
+    def begin_publishing(self, sidecars: list[Path]) -> None:
+        self.replaced.mkdir(exist_ok=True)
+        (self.path / _SIDECARS).write_bytes(b"/".join(os.fsencode(sidecar.name) for sidecar in sidecars))
+
+    def undo_publishing(self) -> None:
+        """Puts both versions back where they were, if a run was killed while the name stood empty."""
+        target, listed = self._target, self.path / _SIDECARS
+        if not listed.exists() or not (self.output / target.name).exists() or target.exists():
+            return
+        for name in filter(None, os.fsdecode(listed.read_bytes()).split("/")):
+            if not (self.output / name).exists() and target.with_name(name).is_file():
+                target.with_name(name).rename(self.output / name)
+        for old in sorted(self.replaced.glob("*"), key=lambda path: path.name == target.name):
+            old.rename(target.with_name(old.name))
+        listed.unlink()
+
     def scratch(self) -> Path:
         """A folder that lasts as long as this one. It stays where it was first made, whatever a later run asks."""
         if not (folder := self._linked_scratch()):
-            parent = self._scratch_parent
-            folder = parent / f"{self._target.name}.{os.urandom(8).hex()}.scratch" if parent else self.path / "scratch"
+            parent, name = self._scratch_parent, self._target.name[:_NAME_IN_SCRATCH]
+            folder = parent / f"{name}.{os.urandom(8).hex()}.scratch" if parent else self.path / "scratch"
             if parent:
                 (self.path / _SCRATCH_LINK).write_bytes(os.fsencode(folder))
         folder.mkdir(exist_ok=True)
         return folder
+
+    @property
+    def folders(self) -> list[Path]:
+        """This one, and any scratch folder that it has elsewhere."""
+        with suppress(OSError):
+            if (scratch := self._linked_scratch()) and scratch.parent != self.path:
+                return [self.path, scratch]
+        return [self.path]
 
     def clear(self) -> None:
         """The journal goes first, since it vouches for the rest."""
@@ -90,14 +117,21 @@ class PartialFolder:
                 entry.unlink(missing_ok=True)
 
     def release(self, keeps_work: bool) -> None:
-        if self._lock is None:
+        import fcntl
+
+        lock, self._lock = self._lock, None
+        if lock is None:
             return
-        with self._lock, suppress(OSError):  # the error that led here matters more
-            self._lock = None
-            if not (keeps_work and self.journal()):
-                self.clear()
-                (self.path / _LOCK).unlink()
-                self.path.rmdir()
+        with suppress(OSError):  # the error that led here matters more
+            with lock:
+                try:
+                    if keeps_work and self.journal():
+                        return
+                    self.clear()
+                    (self.path / _LOCK).unlink()
+                finally:
+                    fcntl.flock(lock, fcntl.LOCK_UN)  # closing leaves it held by any process forked since
+            self.path.rmdir()  # NFS keeps a deleted file in its folder until it is closed
 
     def _linked_scratch(self) -> Path | None:
         if (self.path / "scratch").is_dir():

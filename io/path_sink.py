@@ -1,7 +1,6 @@
 """What every output at a path shares: it is built in a partial folder, and moved into place when complete."""
 
 import os
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +14,7 @@ from tiler.io.opening import open_raster
 from tiler.io.partial import PartialFolder
 from tiler.io.protocols import OutputSpec
 from tiler.io.raster import Raster
+from tiler.io.sidecars import beside, world_file
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class DiskUse(NamedTuple):
     folder: Path
     least: int
     most: int  # roughly, if nothing compresses
-    partial: Path | None  # what this holds already is either part of it, or is removed first
+    held: tuple[Path, ...] = ()  # what these folders hold already is either part of it, or is removed first
 
 
 class PathSink(ABC):
@@ -42,7 +42,9 @@ class PathSink(ABC):
         self._target = path.resolve()  # through a link, as a plain write would go
         self._folder = PartialFolder(self._target, options.scratch)
         self._partial, self.partial_name = self._folder.output / self._target.name, str(self._folder.path)
-        self._is_finished = False
+        self._is_finished = self._is_published = False
+        self._sidecars: list[Path] = []
+        self._set_aside_elsewhere: list[Path] = []
         folder = self._target.parent
         if not folder.is_dir():
             raise SinkError(f"Cannot write {path}: the folder {folder} does not exist. Create it first.")
@@ -50,6 +52,8 @@ class PathSink(ABC):
             raise SinkError(f"Cannot write {path}: the folder {folder} is not writable. Choose another.")
         self._check_existing()
         self._folder.require_ours()
+        if options.scratch and any(map(options.scratch.resolve().is_relative_to, (self._target, self._folder.path))):
+            raise SinkError(f"scratch={options.scratch} would be removed in writing {path}. Choose another folder.")
 
     @abstractmethod
     def _create(self, partial: Path) -> None:
@@ -92,11 +96,16 @@ class PathSink(ABC):
     @property
     def disk(self) -> DiskUse:
         """A format that does not compress says so."""
-        return DiskUse(self._target.parent, 0, self.spec.nbytes, self._folder.path)
+        return DiskUse(self._target.parent, 0, self.spec.nbytes, tuple(self._folder.folders))
 
     def claim(self) -> None:
+        if self._folder.is_claimed:
+            return
         with self._explained():
             self._folder.claim()
+            self._folder.undo_publishing()
+        with self._aborting():
+            self._check_existing()
 
     def journal(self) -> bytes | None:
         with self._explained():
@@ -139,11 +148,21 @@ class PathSink(ABC):
             self._check_existing()  # again: a run is long
         self._is_finished = True
 
+    def publish(self, undo: ExitStack, is_alone: bool = False) -> None:
+        """Only renames. `undo` takes them back, unless the output `is_alone` and one rename does it all."""
+        with self._explained():
+            self._check_existing()
+            self._publish(undo, is_alone)
+        self._is_published = True
+
     def commit(self) -> Raster:
         self.finish()
         with self._aborting():
-            self._check_existing()
-            self._publish()
+            if not self._is_published:
+                with ExitStack() as undo:
+                    self.publish(undo, is_alone=True)
+                    undo.pop_all()
+            self._link_sidecars()
             sync(self._target.parent)
         self._folder.release(keeps_work=False)
         return open_raster(self.path, **self._open_options())
@@ -183,26 +202,30 @@ class PathSink(ABC):
         if not self._options.overwrite:
             raise OutputExistsError(f"{self.path} exists. Pass overwrite=True, or choose another name.")
 
-    def _publish(self) -> None:
+    def _publish(self, undo: ExitStack, is_alone: bool) -> None:
         """The old output leaves first and the new one comes last, so neither is seen with the other's sidecars."""
-        old, sidecars = self.replaced, [path for path in self._folder.output.iterdir() if path != self._partial]
-        if not sidecars and old in ([], [self._target]) and not self._target.is_dir():
+        old = self.replaced
+        self._sidecars = sidecars = [path for path in self._folder.output.iterdir() if path != self._partial]
+        if is_alone and not sidecars and old in ([], [self._target]) and not self._target.is_dir():
             self._partial.replace(self._target)
             return
+        self._folder.begin_publishing(sidecars)
         aside = {path: self._set_aside(path) for path in old}
         new = {path: self._target.with_name(path.name) for path in (*sidecars, self._partial)}
-        with ExitStack() as undo:
-            for source, destination in (aside | new).items():
-                source.rename(destination)
-                undo.callback(destination.rename, source)
-            undo.pop_all()
-        for path in aside.values():
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
-        if self._link:  # readers look for sidecars beside the name that they are given
-            for sidecar in sidecars:
-                link = self._link.with_name(self._link.stem + sidecar.name.removeprefix(self._target.stem))
+        for source, destination in (aside | new).items():
+            source.rename(destination)
+            undo.callback(destination.rename, source)
+
+    def _link_sidecars(self) -> None:
+        """Readers look for them beside the name that they are given."""
+        for path in self._set_aside_elsewhere:
+            path.unlink()
+        if self._link:
+            for sidecar in self._sidecars:
+                ending = sidecar.name.removeprefix(self._target.name)
+                link = world_file(self._link) if sidecar == world_file(self._partial) else beside(self._link, ending)
                 link.unlink(missing_ok=True)
-                link.symlink_to(new[sidecar])
+                link.symlink_to(self._target.with_name(sidecar.name))
 
     @property
     def _link(self) -> Path | None:
@@ -210,5 +233,7 @@ class PathSink(ABC):
 
     def _set_aside(self, old: Path) -> Path:
         """In the partial folder, so that a killed run leaves nothing else. A link's sidecar may be on another disk."""
-        folder = self._folder.path if old.parent == self._target.parent else old.parent
-        return folder / f"{os.urandom(4).hex()}.replaced"
+        if old.parent == self._target.parent:
+            return self._folder.replaced / old.name
+        self._set_aside_elsewhere.append(old.with_name(f"{os.urandom(4).hex()}.replaced"))
+        return self._set_aside_elsewhere[-1]

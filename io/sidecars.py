@@ -19,7 +19,7 @@ def beside(path: Path, ending: str) -> Path:
 
 def world_file(path: Path) -> Path:
     """`a.pgw` for `a.png`."""
-    return path.with_suffix(f".{path.suffix[1]}{path.suffix[-1]}w".lower())
+    return path.with_suffix(f".{path.suffix[1:2]}{path.suffix[-1:]}w".lower())  # a link's target may have no ending
 
 
 def own_sidecars(path: Path) -> list[Path]:

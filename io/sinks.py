@@ -96,8 +96,8 @@ def _path_sink(path: Path, spec: OutputSpec, source: Raster, cog: bool, options:
     try:
         check_path_apart(path, source)
         sink = _sink_class(sink_type)(path, spec, options, *group)
-        for replaced in sink.replaced:
-            check_path_apart(replaced, source)
+        for removed in (*sink.replaced, *sink.disk.held):
+            check_path_apart(removed, source)
         return sink
     except OSError as error:
         raise SinkError(f"Cannot write {path}: {error.strerror}. Check the path and its permissions.") from error

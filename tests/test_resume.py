@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -287,6 +288,116 @@ def test_scratch_that_the_disk_cannot_hold_is_refused(folder):
     huge = np.broadcast_to(np.float32(0), (500_000, 500_000, 3))
     with pytest.raises(tiler.TilerError, match="MiB free"):
         tiler.plan(model(conv(instance_norm(conv(image(3), 64)), 1)), huge, folder / "a.zarr")
+
+
+KILLED_WHILE_PUBLISHING = """
+import os, sys, numpy as np, tiler
+from pathlib import Path
+from tiler import checkpoints
+checkpoints.SHORTEST_SAVED_RUN = 0
+rename, left = Path.rename, [int(sys.argv[2])]
+def dying(source, destination):
+    rename(source, destination)
+    left[0] -= 1
+    left[0] or os._exit(0)
+Path.rename = dying
+pixels = np.ones((64, 64, 1), np.float32)
+options = {"halo": 0, "dtype": "uint8", "value_range": (-1, 2)}
+tiler.run(np.negative, pixels, sys.argv[1], mask=np.eye(64) < 1, resume="k", overwrite=True, **options)
+"""
+
+
+@pytest.mark.parametrize("renames", [1, 2, 3])
+def test_a_kill_between_renames_loses_neither_version(folder, renames):
+    out, pixels = folder / "a.npy", np.ones((64, 64, 1), np.float32)
+    options = {"halo": 0, "dtype": "uint8", "value_range": (-1, 2)}
+    tiler.run(np.positive, pixels, out, mask=np.eye(64) > 0, **options)
+    old = {path: path.read_bytes() for path in folder.iterdir()}
+    children.output_of(children.start(KILLED_WHILE_PUBLISHING, out, renames))
+    assert len(old) == 2 and not out.exists()
+    with pytest.raises(tiler.TilerError, match="exists"):
+        tiler.run(np.positive, pixels, out, resume=False, **options)
+    assert {path: path.read_bytes() for path in old} == old
+    report = tiler.plan(np.negative, pixels, out, mask=np.eye(64) < 1, resume="k", overwrite=True, **options).run()
+    assert report.stats.tiles == 0 and not np.load(out).any()
+    assert_same_bytes(np.load(folder / "a.npy.valid.npy"), np.eye(64) < 1)
+    assert names(folder) == ["a.npy", "a.npy.valid.npy"]
+
+
+@pytest.mark.parametrize("first", ["a.npy", "a.zarr"])
+@pytest.mark.parametrize("has_old", [False, True])
+def test_no_output_is_published_unless_all_are(monkeypatch, scene, folder, first, has_old):
+    out, rename = {"logits": folder / first, "labels": folder / "b.zarr"}, Path.rename
+    options = {"output": ("logits", "labels"), "overwrite": has_old}
+    if has_old:
+        tiler.run(np.negative, PIXELS, out["logits"], halo=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "SHORTEST_SAVED_RUN", 0)
+        patch.setattr(Path, "rename", lambda *paths: full_disk() if paths[1] == out["labels"] else rename(*paths))
+        with pytest.raises(tiler.TilerError, match="No space left"):
+            tiler.run(NET, scene, out, **options)
+    assert out["logits"].exists() == has_old
+    if has_old:
+        assert_same_bytes(tiler.open(out["logits"])[:], -PIXELS)
+    report = tiler.plan(NET, scene, out, **options).run()
+    assert report.stats.tiles == 0 and names(folder) == [first, "b.zarr"]
+    assert_same_bytes(report.output["logits"][:], tiler.run(NET, PIXELS))
+
+
+def test_what_lies_in_the_partial_folder_is_not_taken_for_ours(crash_after, scene, folder):
+    crash_after(1, NET, scene, folder / "a.npy", core=96)
+    inside = folder / "a.npy.partial" / "output" / "a.npy"
+    with pytest.raises(tiler.TilerError, match="contains the input"):
+        tiler.run(NET, inside, folder / "a.npy", overwrite=True)
+    with pytest.raises(tiler.TilerError, match="scratch"):
+        tiler.run(NET, scene, folder / "a.npy", overwrite=True, scratch=inside.parent)
+    assert inside.exists()
+
+
+def test_an_output_within_another_is_refused(scene, folder):
+    tiler.run(NET, scene, folder / "a.zarr")
+    out = {"logits": folder / "a.zarr", "labels": folder / "a.zarr" / "b.npy"}
+    with pytest.raises(tiler.TilerError, match="place of its own"):
+        tiler.plan(NET, scene, out, output=("logits", "labels"), overwrite=True)
+
+
+def test_scratch_that_a_run_holds_already_counts_as_room(crash_after, monkeypatch, scene, folder, tmp_path):
+    net = model(conv(instance_norm(conv(image(3), 32)), 1))
+    crash_after(16, net, scene, folder / "a.zarr", core=96, scratch=tmp_path)
+    usage = shutil.disk_usage(tmp_path)._replace(free=1 << 20)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    plan = tiler.plan(net, scene, folder / "a.zarr", core=96, scratch=tmp_path)
+    assert plan.scratch_bytes > usage.free and plan.run().stats.tiles < 32
+
+
+def test_a_long_name_with_scratch_elsewhere(scene, folder, tmp_path):
+    out = folder / f"{'é' * 118}.png"
+    assert_same_bytes(tiler.run(NET, scene, out, scratch=tmp_path, **BYTES)[:], tiler.run(NET, PIXELS, **BYTES))
+    assert names(tmp_path) == ["out", "scene.npy"]
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.tif", "a.png", "a.zarr"])
+def test_a_link_to_a_name_without_an_ending(scene, folder, tmp_path, name):
+    (tmp_path / name).symlink_to(folder / "blob")
+    assert_same_bytes(tiler.run(NET, scene, tmp_path / name, **BYTES)[:], tiler.run(NET, PIXELS, **BYTES))
+    assert (tmp_path / name).is_symlink() and (folder / "blob").exists()
+
+
+def test_sidecars_are_linked_under_the_name_of_the_link(scene, folder, tmp_path):
+    (tmp_path / "a.npy").symlink_to(folder / "blob")
+    tiler.run(NET, scene, tmp_path / "a.npy", mask=np.eye(384) > 0, **BYTES)
+    assert_same_bytes(np.load(tmp_path / "a.npy.valid.npy"), np.eye(384) > 0)
+
+
+def test_a_process_that_shares_the_lock_does_not_keep_it(folder):
+    first, second = (partial.PartialFolder(folder / "a.npy", None) for _ in range(2))
+    first.claim()
+    first.record(b"{}")
+    with os.fdopen(os.dup(first._lock.fileno()), "ab"):  # as a pool that the model forked would hold it
+        first.release(keeps_work=True)
+        second.claim()
+    assert second.journal() == b"{}"
+    second.release(keeps_work=False)
 
 
 SLOW_RUN = """

@@ -19,15 +19,16 @@ def require_room(outputs: Outputs, scratch_bytes: int) -> list[str]:
     if scratch_bytes:
         staged = sum(sink.scratch_bytes for sink in sinks)  # which is compressed
         folder = outputs.scratch_folder or Path(tempfile.gettempdir())
-        uses.append(DiskUse(folder, scratch_bytes - staged, scratch_bytes, None))
+        uses.append(DiskUse(folder, scratch_bytes - staged, scratch_bytes))
     by_disk = defaultdict(list)
     for use in uses:
         by_disk[use.folder.stat().st_dev].append(use)
     notes = []
-    for shared in by_disk.values():
+    held = [folder for use in uses for folder in use.held]
+    for disk, shared in by_disk.items():
         folder, least, most = shared[0].folder, sum(use.least for use in shared), sum(use.most for use in shared)
         free = shutil.disk_usage(folder).free
-        free += sum(_held(use.partial) for use in shared if use.partial) if free < most else 0
+        free += sum(_held(one, disk) for one in held) if free < most else 0
         if least > free:
             raise BudgetError(
                 f"This run needs {describe_bytes(least)} on the disk of {folder}, which has {free >> 20:,} MiB free. "
@@ -40,7 +41,8 @@ def require_room(outputs: Outputs, scratch_bytes: int) -> list[str]:
     return notes
 
 
-def _held(folder: Path) -> int:
+def _held(folder: Path, disk: int) -> int:
     with suppress(OSError):  # a live run may be changing it
-        return sum(512 * path.stat().st_blocks for path in folder.rglob("*"))
+        if folder.stat().st_dev == disk:
+            return sum(512 * path.stat().st_blocks for path in folder.rglob("*"))
     return 0

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tiler.errors import OptionError, OutputExistsError, SinkError
 from tiler.geometry import AXES, Size
 from tiler.io.overlap import check_path_apart
+from tiler.io.path_sink import PathSink
 from tiler.io.protocols import ResumableSink, Sink
 from tiler.io.raster import Raster
 from tiler.io.sinks import is_geotiff, is_url, local_path, make_sink
@@ -46,7 +47,7 @@ class Outputs:
     @property
     def scratch_folder(self) -> Path | None:
         """The caller's, or where the first file goes."""
-        return self._settings.scratch or next((local_path(out).parent for out in self._targets if _is_path(out)), None)
+        return self._settings.scratch or next((_place(out).parent for out in self._targets if _is_path(out)), None)
 
     def require_apart(self, path: Path) -> None:
         check_path_apart(path.absolute(), self._source)
@@ -77,7 +78,16 @@ class Outputs:
         for _, sink in outputs:  # all first, so that none is published unless all can be
             if isinstance(sink, ResumableSink):
                 sink.finish()
-        results = {product.spec.name: sink.commit() for product, sink in outputs}
+        at_paths = [sink for _, sink in outputs if isinstance(sink, PathSink)]
+        with ExitStack() as undo:  # what can be taken back goes first, and deleting old outputs, which is slow, last
+            for sink in at_paths:
+                sink.publish(undo, is_alone=len(outputs) == 1)
+            others = {id(sink): sink.commit() for _, sink in outputs if not isinstance(sink, PathSink)}
+            undo.pop_all()
+        results = {
+            product.spec.name: sink.commit() if isinstance(sink, PathSink) else others[id(sink)]
+            for product, sink in outputs
+        }
         return results if self._is_dict else results.popitem()[1]
 
     def _checked(self) -> list[Output]:
@@ -129,6 +139,9 @@ def _targets(names: list[str], out: Any, is_dict: bool) -> list[Any]:
     places = [_place(target) for target in out.values() if target is not None]
     if len(set(places)) < len(places):
         raise SinkError("Two entries of out are the same. Give each output a place of its own.")
+    paths = [place for place in places if isinstance(place, Path)]
+    if inner := next((path for path in paths if any(other in path.parents for other in paths)), None):
+        raise SinkError(f"{inner} lies within another entry of out. Give each output a place of its own.")
     return [out[name] for name in names]
 
 
