@@ -9,7 +9,7 @@ import shutil
 import statistics
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from time import perf_counter

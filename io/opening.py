@@ -14,6 +14,7 @@ import numpy as np
 
 from tiler import arguments
 from tiler.errors import OptionError, SourceError
+from tiler.files import expanded
 from tiler.io.array_source import has_masked_values
 from tiler.io.declared_sizes import require_plausible, require_plausible_blocks
 from tiler.io.foreign import is_instance
@@ -127,7 +128,7 @@ def _location(given: str | os.PathLike[str]) -> Path | str:
     text = os.fsdecode(given)
     if text.startswith("file://"):
         return Path(unquote(urlsplit(text).path))
-    return text if "://" in text else Path(text).expanduser().absolute()
+    return text if "://" in text else expanded(text).absolute()
 
 
 def _open(source: Any, options: OpenOptions) -> Raster:

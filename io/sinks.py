@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 
 from tiler.errors import SinkError
+from tiler.files import expanded
 from tiler.io.array_sink import ArraySink, MappedSink, MemorySink, SliceableSink, check_array
 from tiler.io.foreign import is_instance
 from tiler.io.mapped import FileMapping
@@ -71,7 +72,7 @@ def is_url(out: Any) -> bool:
 
 def local_path(out: str | os.PathLike[str]) -> Path:
     text = os.fsdecode(out)
-    return Path(unquote(urlsplit(text).path) if text.startswith("file://") else text).expanduser().absolute()
+    return expanded(unquote(urlsplit(text).path) if text.startswith("file://") else text).absolute()
 
 
 def _zarr_group(location: str, spec: OutputSpec) -> Any:

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Unpack
 
 from tiler import arguments
 from tiler.errors import ModelError, OptionError
+from tiler.files import expanded
 from tiler.models.adapting import Adapter, FunctionAdapter, load_adapted
 from tiler.models.backend import FunctionBackend
 from tiler.models.estimators.adapting import EstimatorAdapter
@@ -47,7 +47,7 @@ def _adapter(model: Any, request: Request) -> Adapter:
     if isinstance(model, OnnxFile):
         return OnnxAdapter(model, request)
     if isinstance(model, str | os.PathLike):
-        return OnnxAdapter(OnnxFile.read(Path(model).expanduser()), request)
+        return OnnxAdapter(OnnxFile.read(expanded(model)), request)
     if type(model).__name__ == "ModelProto":
         return OnnxAdapter(OnnxFile(model.SerializeToString()), request)
     if is_module(model):

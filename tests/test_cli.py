@@ -100,8 +100,8 @@ def test_named_inputs_constants_and_band_files():
 
 def test_a_file_whose_name_looks_like_syntax_is_a_file():
     np.save("year=2020,v2.npy", PIXELS)
-    command("run net.onnx year=2020,v2.npy out.npy")
-    assert_same_bytes(np.load("out.npy"), tiler.run(NET, PIXELS))
+    command("run net.onnx year=2020,v2.npy ~no-such-user.npy")
+    assert_same_bytes(np.load("~no-such-user.npy"), tiler.run(NET, PIXELS))
 
 
 def test_many_sources_load_the_model_once_skip_what_is_finished_and_go_on_after_a_failure(monkeypatch):

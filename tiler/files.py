@@ -21,6 +21,11 @@ _UNSUPPORTED = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)  # by this file sy
 _seek_lock = threading.Lock()
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """As a shell does: `~name` stays as it is where there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def can_read_rows() -> bool:
     return hasattr(os, "preadv")
 

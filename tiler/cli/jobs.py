@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from tiler.cli import values
 from tiler.errors import OptionError
+from tiler.files import expanded
 from tiler.io.urls import without_secrets
 from tiler.io.zarr_source import is_zarr_folder
 from tiler.outputs import NAME
@@ -75,9 +76,9 @@ def require_distinct(places: Sequence[str]) -> None:
 
 def require_sources_kept(jobs: Sequence[Job], places: Sequence[str]) -> None:
     """A run guards only its own source, and a glob over the outputs' folder takes those in as sources too."""
-    sources = {os.path.realpath(Path(file).expanduser()): job for job in jobs for file in job.files}
+    sources = {os.path.realpath(expanded(file)): job for job in jobs for file in job.files}
     for job, place in zip(jobs, places, strict=True):
-        path = os.path.realpath(Path(place).expanduser())
+        path = os.path.realpath(expanded(place))
         pattern = re.escape(path).replace(re.escape(NAME), "[^/]+")
         for taken in filter(re.compile(pattern).fullmatch, sources) if NAME in path else {path} & sources.keys():
             if sources[taken] is not job:
@@ -89,7 +90,7 @@ def require_sources_kept(jobs: Sequence[Job], places: Sequence[str]) -> None:
 
 def folder_to_make(place: str) -> Path:
     """That of an output in a batch, as far as it is known before the outputs have names."""
-    return next(folder for folder in Path(place).expanduser().parents if NAME not in str(folder))
+    return next(folder for folder in expanded(place).parents if NAME not in str(folder))
 
 
 def _first_path(text: str) -> Path:

@@ -1,7 +1,6 @@
 """`tiler run`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
@@ -22,6 +21,7 @@ from tiler.cli.jobs import (
 )
 from tiler.cli.printing import print_json
 from tiler.errors import OptionError, OutputExistsError, TilerError
+from tiler.files import expanded
 from tiler.io.urls import without_secrets
 from tiler.models.request import LoadOptions
 
@@ -68,7 +68,7 @@ def run(
         except TilerError as error:
             if batch and isinstance(error, OutputExistsError):
                 record, message = record | {"status": "skipped"}, f"{heading}Skipped {job.name}: {record['out']} exists"
-                if picture and not Path(picture).expanduser().exists():
+                if picture and not expanded(picture).exists():
                     message += ". It has no preview: --overwrite runs it again, and draws one."
             else:
                 codes.append(complain(error, job.name * (batch and not str(error).startswith(job.name))))

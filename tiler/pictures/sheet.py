@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tiler.errors import SinkError
+from tiler.files import expanded
 
 Colour = tuple[int, ...] | str
 SUFFIXES = (".png", ".jpg", ".jpeg")
@@ -68,7 +69,7 @@ def _drawn(panel: Panel) -> Image.Image:
 
 
 def checked_path(path: str | os.PathLike[str], overwrite: bool) -> Path:
-    place = Path(path).expanduser()
+    place = expanded(path)
     if place.suffix.lower() not in SUFFIXES:
         raise SinkError(f"{place} names no kind of picture. End it in .png or .jpg.")
     if not place.parent.is_dir():
