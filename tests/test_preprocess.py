@@ -174,14 +174,15 @@ def test_blas_has_one_thread_within_a_run_and_its_own_after():
 
 
 def test_its_buffers_are_flat_and_in_the_plan():
-    wide, out = np.broadcast_to(IMAGE[:1, :1], (20, 20_000, 40)), np.empty((20, 20_000, 1))
-    options = {"halo": 0, "core": (20, 20_000), "threads": 1, "preprocess": PCA(1).fit(PIXELS)}
+    # So wide that the few MiB by which a measured call's resident size varies decide nothing.
+    wide, out = np.broadcast_to(IMAGE[:1, :1], (20, 100_000, 40)), np.empty((20, 100_000, 1))
+    options = {"halo": 0, "core": (20, 100_000), "threads": 1, "preprocess": PCA(1).fit(PIXELS)}
     plan = tiler.plan(lambda x: x, wide, out, **options)
     tracemalloc.start()
     plan.run()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= plan.projected_bytes < wide.size * 2 + (4 << 20)
+    assert peak <= plan.projected_bytes < wide.nbytes
 
 
 def test_the_report_shows_the_range_that_reached_the_model():
