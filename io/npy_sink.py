@@ -1,5 +1,7 @@
 """Writing a `.npy` file."""
 
+import threading
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from tiler.files import reserve, sync, write_rows
+from tiler.files import reserve, start_syncing, sync, write_rows
 from tiler.geometry import Box, Span
 from tiler.io.path_sink import DiskUse, PathOptions, PathSink
 from tiler.io.protocols import OutputSpec, Plane
 from tiler.io.sidecars import NPY_VALID, beside
 
-EFFICIENT_WRITE_BYTES = 16 << 10
+EFFICIENT_WRITE_BYTES = 1 << 20  # the page cache takes long writes in large pages, at a fifth of the cost
+SYNCED_BYTES = 1 << 20
 
 
 class NpySink(PathSink):
@@ -88,6 +91,8 @@ class _NpyFile:
             self._file, {"descr": descr, "fortran_order": False, "shape": spec.full_shape}
         )
         self._offset = self._file.tell()
+        self._band_rows = max(SYNCED_BYTES // self._row_bytes, 1)
+        self._written, self._lock = Counter[int](), threading.Lock()  # pixels, by unfinished band of rows
 
     def allocate(self) -> None:
         reserve(self._file, Span(0, self._offset + self._spec.nbytes))
@@ -105,3 +110,15 @@ class _NpyFile:
             row += int(np.ravel_multi_index(plane, spec.further_shape)) * spec.shape[0]
         start = self._offset + row * self._row_bytes + box.columns.start * self._pixel_bytes
         write_rows(self._file.fileno(), pixels, start, self._row_bytes)
+        self._sync_finished_bands(Span(row, row + box.rows.size), box.columns.size)
+
+    def _sync_finished_bands(self, rows: Span, columns: int) -> None:
+        """While the run goes on. Unfinished ones would reach the disk in scattered pieces."""
+        for part in rows.cut(self._band_rows):
+            band = part.snapped(self._band_rows)
+            with self._lock:
+                self._written[band.start] += part.size * columns
+                if self._written[band.start] < band.size * self._spec.shape[1]:
+                    continue
+                del self._written[band.start]
+            start_syncing(self._file.fileno(), Span(*(self._offset + row * self._row_bytes for row in band)))

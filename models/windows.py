@@ -69,9 +69,14 @@ class WindowExecutor:
 
     @property
     def preferred_core(self) -> Size:
-        """Small enough to stay in the cache, unless the halo would then be much of the window."""
+        """Small enough to stay in the cache, unless the halo would then be much of the window.
+
+        Where the halo allows it is short and wide, since reading and writing cost something for each row.
+        """
         cached = min(256, math.isqrt(_WINDOW_BYTES // (self.bands * self.input_dtype.itemsize)))
-        rows, columns = (max(cached, min(16 * halo, 1024), 4 * halo) for halo in self.halo)
+        flattening = next((factor for factor in (4, 2) if cached // factor >= 64 * self.halo[0]), 1)
+        sides = max(cached // flattening, 1), cached * flattening
+        rows, columns = (max(side, min(16 * halo, 1024), 4 * halo) for side, halo in zip(sides, self.halo, strict=True))
         return rows, columns
 
     @property

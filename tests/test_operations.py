@@ -25,7 +25,9 @@ def test_every_scheme_and_register_tile_has_a_case(target):
     used = set().union(*(kernel_names(case.proto, target) for case in cases))
     methods = ["direct", *(f"winograd:{taps}:{stride}" for taps, stride in WINOGRAD_CHANNELS)]
     for method in methods:
-        assert sum(name.startswith(method) for name in used) >= len(target.tiles)
+        assert sum(name.startswith(method) for name in used) >= sum(tile.split == 1 for tile in target.tiles)
+    for tile in target.tiles:
+        assert f"direct:{tile}" in used
 
 
 def test_a_quotient_that_is_whole_stays_whole():

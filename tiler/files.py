@@ -1,5 +1,6 @@
 """Moving rows between arrays and files at given offsets, from any number of threads, with few system calls."""
 
+import ctypes
 import errno
 import os
 import threading
@@ -19,6 +20,8 @@ Transfer = Callable[[int, Any, int], int]  # the signature of os.preadv and os.p
 
 _UNSUPPORTED = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS)  # by this file system
 _seek_lock = threading.Lock()
+_SYNC_FILE_RANGE = getattr(ctypes.CDLL(None), "sync_file_range", None)  # only Linux has it
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
@@ -60,6 +63,12 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def start_syncing(fd: int, extent: Span) -> None:
+    """Sends those bytes to the disk without waiting, so that `sync` has less left. Any error is for it to report."""
+    if _SYNC_FILE_RANGE:
+        _SYNC_FILE_RANGE(fd, ctypes.c_int64(extent.start), ctypes.c_int64(extent.size), _SYNC_FILE_RANGE_WRITE)
 
 
 def sync_tree(folder: Path) -> None:

@@ -94,6 +94,8 @@ class Winograd(NamedTuple):
     vector_count: int
     depth: int  # input channels
     weights: Floats
+    factors: Floats  # this and the next are for paired products: see PairedWeights
+    offsets: Floats
     row_pad: int
     row_origin: int  # of the grid of patches
     row_dilation: int

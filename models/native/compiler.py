@@ -13,6 +13,8 @@ import llvmlite.binding as llvm
 from tiler.models.native.kernels.toolkit import TARGET
 from tiler.models.native.library import ENTRY_POINT
 
+_OUR_PREFIX = "_ZN5tiler"  # of mangled names
+
 
 def target_machine() -> Any:
     llvm.initialize_all_targets()
@@ -33,7 +35,8 @@ def compile_kernel(name: str, machine: Any) -> bytes:
             function.name = ENTRY_POINT
         elif not function.is_declaration:
             function.linkage = llvm.Linkage.internal
-            if not any(b"alwaysinline" in attribute for attribute in function.attributes):
+            is_ours = function.name.startswith(_OUR_PREFIX)  # the rest are numba's helpers, such as min
+            if is_ours and not any(b"alwaysinline" in attribute for attribute in function.attributes):
                 function.add_function_attribute("noinline")
     # Seeing the whole module also proves that nothing raises, which drops the wrapper's calls into Python.
     options = llvm.create_pipeline_tuning_options(speed_level=3)

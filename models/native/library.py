@@ -20,7 +20,14 @@ ENTRY_POINT = "tiler_kernel"
 DRIVER = "driver"
 KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
-_SOURCES = ("epilogue.py", "native/abi.py", "native/compiler.py", "native/target.py", "native/winograd_schemes.py")
+_SOURCES = (
+    "epilogue.py",
+    "native/abi.py",
+    "native/compiler.py",
+    "native/pairing.py",
+    "native/target.py",
+    "native/winograd_schemes.py",
+)
 _MAX_COMPILERS = 4
 _lock = ForkSafeLock()
 _loaded: dict[tuple[str, str], tuple[int, Any]] = {}  # each kernel's address, and what keeps its code mapped

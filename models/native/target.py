@@ -2,6 +2,10 @@
 
 import os
 import platform
+import re
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__
@@ -14,6 +18,13 @@ class Tile(NamedTuple):
 
     pixels: int
     vectors: int
+    split: int = 1  # neighbouring lanes that sum different input channels of one output, for layers with few outputs
+
+    def __str__(self) -> str:
+        return f"{self.pixels}:{self.vectors}:{self.split}"
+
+    def outputs(self, lanes: int) -> int:
+        return self.vectors * lanes // self.split
 
 
 class Target(NamedTuple):
@@ -23,6 +34,7 @@ class Target(NamedTuple):
     lanes: int
     tiles: tuple[Tile, ...]  # fastest first
     needs: tuple[str, ...] = ()  # NumPy's names for CPU features
+    paired_tile: Tile | None = None  # where adders work beside the multipliers: see pairing.py
 
     @property
     def depthwise_pixels(self) -> int:
@@ -31,13 +43,16 @@ class Target(NamedTuple):
 
 
 _32_REGISTERS = (Tile(6, 4), Tile(8, 3), Tile(12, 2), Tile(12, 1))
+_SPLIT = (Tile(12, 1, 4), Tile(12, 1, 2), Tile(12, 2, 2), Tile(8, 3, 2))
 _16_REGISTERS = (Tile(6, 2), Tile(10, 1))
+_ZEN5_FAMILY = 26
 _AVX2 = ("AVX2", "FMA3")
 _AVX512 = (*_AVX2, "AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ")
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", "x86_64", "x86-64-v4", 16, _32_REGISTERS, _AVX512),
+        Target("zen5", "x86_64", "x86-64-v4", 16, _32_REGISTERS + _SPLIT, _AVX512, Tile(8, 2)),
+        Target("avx512", "x86_64", "x86-64-v4", 16, _32_REGISTERS + _SPLIT, _AVX512),
         Target("avx2", "x86_64", "x86-64-v3", 8, _16_REGISTERS, _AVX2),
         Target("sse", "x86_64", "x86-64", 4, _16_REGISTERS, ("SSE2",)),
         Target("neon", "aarch64", "generic", 4, (Tile(6, 4), Tile(12, 2), Tile(12, 1)), ("ASIMD",)),
@@ -52,7 +67,17 @@ def runnable_targets() -> list[str]:
 def host_target() -> Target:
     """The best that this CPU runs, or the one that TILER_TARGET names."""
     runnable = runnable_targets()
-    name = os.environ.get("TILER_TARGET") or next(iter(runnable), platform.machine())
+    suited = (name for name in runnable if name != "zen5" or _is_zen5())
+    name = os.environ.get("TILER_TARGET") or next(suited, platform.machine())
     if name not in runnable:
         raise OptionError(f"This CPU does not run kernels for {name!r}. TILER_TARGET may be one of {runnable}.")
     return TARGETS[name]
+
+
+@cache
+def _is_zen5() -> bool:
+    """Or a later one. Only Linux says."""
+    with suppress(OSError), Path("/proc/cpuinfo").open("rb") as file:
+        found = re.search(rb"AuthenticAMD\s+cpu family\s*: (\d+)", file.read(256))
+        return bool(found and int(found[1]) >= _ZEN5_FAMILY)
+    return False

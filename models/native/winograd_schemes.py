@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering for a patch of two or four outputs, for any kernel size and stride.
+"""Winograd's minimal filtering for a patch of one, two or four outputs, for any kernel size and stride.
 
 A kernel is cut into pieces of at most three evenly spaced taps. In a patch of two, neither output reads an input
 outside its own receptive field, so results do not depend on where a stripe ends. A patch of four takes fewer
@@ -7,7 +7,7 @@ multiplications, but each output reads all of its inputs, in terms that cancel o
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -53,6 +53,10 @@ class Scheme(NamedTuple):
         pairs = itertools.product(spans, spans)
         return [[row * self.ends[-1] + column for row in rows for column in columns] for rows, columns in pairs]
 
+    def sum_ends(self) -> list[int]:
+        """In two dimensions: sum `i` is of the planes `ends[i]:ends[i + 1]`, as `planes_of_sums` lists them."""
+        return list(itertools.accumulate(map(len, self.planes_of_sums()), initial=0))
+
 
 @cache
 def scheme(taps: int, stride: int, patch: int) -> Scheme:
@@ -60,12 +64,18 @@ def scheme(taps: int, stride: int, patch: int) -> Scheme:
     for phase in range(stride):
         for first in range(phase, taps, 3 * stride):
             count = len(range(first, taps, stride)[:3])
-            for inputs, weights, share in _PRODUCTS_FOR_TWO[count] if patch == 2 else _toom_cook(count, patch):
+            for inputs, weights, share in _products(count, patch):
                 product = _placed(inputs, first, stride, length), _placed(weights, first, stride, taps)
                 by_share[tuple(share)].append(product)
     spread, filters = zip(*itertools.chain(*by_share.values()), strict=True)
     ends = tuple(itertools.accumulate(map(len, by_share.values()), initial=0))
     return Scheme(np.array(spread), np.array(filters), ends, np.array(list(by_share)).T)
+
+
+def _products(taps: int, patch: int) -> Iterable[Product]:
+    if patch == 1:
+        return [(tap, tap, [1]) for tap in np.eye(taps).tolist()]
+    return _PRODUCTS_FOR_TWO[taps] if patch == 2 else _toom_cook(taps, patch)
 
 
 def _toom_cook(taps: int, patch: int) -> Iterator[Product]:

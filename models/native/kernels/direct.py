@@ -12,9 +12,9 @@ def first_source_row(rows: RowTaps, y: int) -> int:
     return y // rows.period * rows.stride + rows.first
 
 
-def build(pixels: int, vectors: int) -> Kernel:
-    zeros, add_outer, spill = register_tile(pixels, vectors)
-    panel, tile_vectors = vectors * LANES, pixels * vectors
+def build(pixels: int, vectors: int, split: int) -> Kernel:
+    zeros, add_outer, spill = register_tile(pixels, vectors, split)
+    panel, tile_vectors = vectors * LANES // split, pixels * vectors
 
     @phase
     def multiply(
@@ -26,12 +26,12 @@ def build(pixels: int, vectors: int) -> Kernel:
             for row in range(pointer[0].rows.length):
                 start = pixel(source.pixels, first_row + row * pointer[0].rows.spacing, x)
                 for _ in range(source.length):
-                    for channel in range(source.weights):
-                        if vectors > 2:  # wide layers' weights do not stay in the cache
+                    for channel in range(0, source.weights, split):
+                        if panel > 2 * LANES:  # wide layers' weights do not stay in the cache
                             prefetch(upcoming)
                             upcoming = upcoming + LANES
                         sums = add_outer(sums, start + channel, source.pixels.step, weights)
-                        weights = weights + panel
+                        weights = weights + split * panel
                     start = start + source.spacing
         spill(sums, results, pixels * LANES)
 

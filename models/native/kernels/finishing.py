@@ -32,25 +32,49 @@ def _activate(activation: int, x: Vector, low: Vector, high: Vector) -> Vector:
 
 
 @inline
+def constants_of(out: Destination, channel: int) -> tuple[Vector, ...]:
+    at, pitch = out.constants + channel, out.pitch
+    return (
+        load(at),
+        load(at + pitch),
+        load(at + 2 * pitch),
+        load(at + 3 * pitch),
+        load(at + 4 * pitch),
+        load(at + 5 * pitch),
+    )
+
+
+@inline
+def finished(
+    out: Destination, constants: tuple[Vector, ...], activation: int, value: Vector, residual: Pointer
+) -> Vector:
+    gain, bias, low, high, scale, shift = constants
+    value = fma(value, gain, bias)
+    if out.has_residual:
+        value = value + load(residual)
+    return fma(_activate(activation, value, low, high), scale, shift)
+
+
+@inline
 def finish(
     out: Destination, results: Pointer, step: int, y: int, x: int, count: int, spacing: int, channel: int
 ) -> None:
     """Stores one vector of channels for `count` pixels, `spacing` columns apart, from results `step` floats apart."""
-    constants = out.constants + channel
-    gain, bias = load(constants), load(constants + out.pitch)
-    low, high = load(constants + 2 * out.pitch), load(constants + 3 * out.pitch)
-    scale, shift = load(constants + 4 * out.pitch), load(constants + 5 * out.pitch)
+    constants, lanes = constants_of(out, channel), out.channels - channel
     to, residual = pixel(out.pixels, y, x) + channel, pixel(out.residual, y, x) + channel
-    lanes = out.channels - channel
+    to_step, residual_step = spacing * out.pixels.step, spacing * out.residual.step
+    if (
+        out.activation == CLAMP and lanes >= LANES and not out.has_residual
+    ):  # the usual case gets a loop without branches
+        for index in range(count):
+            store(to + index * to_step, finished(out, constants, CLAMP, load(results + index * step), residual))
+        return
     for index in range(count):
-        value = fma(load(results + index * step), gain, bias)
-        if out.has_residual:
-            value = value + load(residual + index * spacing * out.residual.step)
-        value = fma(_activate(out.activation, value, low, high), scale, shift)
+        value = finished(out, constants, out.activation, load(results + index * step), residual + index * residual_step)
         if lanes >= LANES:
-            store(to + index * spacing * out.pixels.step, value)
+            store(to + index * to_step, value)
         else:
-            store_first(to + index * spacing * out.pixels.step, value, lanes)
+            store_first(to + index * to_step, value, lanes)
 
 
 def lanewise_kernel(record: type, compute: Any, pixels: int) -> Kernel:

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from tiler.models.native.kernels.simd import FLOATS, emit_load, emit_math, emit_splat, emit_store, vector
+from tiler.models.native.kernels.simd import FLOATS, INTEGERS, emit_load, emit_math, emit_splat, emit_store, vector
 from tiler.models.native.kernels.toolkit import LANES
 
 I64 = ir.IntType(64)
@@ -23,14 +23,37 @@ def _with_product(builder: Any, sums: Any, index: int, a: Any, b: Any) -> Any:
     return builder.insert_value(sums, emit_math(builder, "fmuladd", a, b, builder.extract_value(sums, index)), index)
 
 
+def _vectors_at(builder: Any, pointer: Any, count: int) -> list[Any]:
+    return [emit_load(builder, _at(builder, pointer, I64(LANES), index)) for index in range(count)]
+
+
+def _splats_at(builder: Any, pointer: Any, count: int) -> list[Any]:
+    return [emit_splat(builder, builder.load(_at(builder, pointer, I64(1), index))) for index in range(count)]
+
+
 class RegisterTile(NamedTuple):
     zeros: Any
     add_outer: Any
     spill: Any
 
 
-def register_tile(pixels: int, vectors: int) -> RegisterTile:
-    """The microkernel: pixels x vectors accumulators. Pixels lie `step` floats apart, and weights are adjacent."""
+def _repeated(builder: Any, pointer: Any, count: int) -> Any:
+    """So many floats, again and again across a vector."""
+    values = emit_load(builder, pointer, ir.VectorType(ir.FloatType(), count))
+    return builder.shuffle_vector(values, values, INTEGERS([lane % count for lane in range(LANES)]))
+
+
+def _folded(builder: Any, sums: list[Any], split: int) -> list[Any]:
+    """Adds up each `split` neighbouring lanes, and closes the gaps."""
+    evens, odds = (INTEGERS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
+    for _ in range(split.bit_length() - 1):
+        pairs = itertools.zip_longest(sums[::2], sums[1::2], fillvalue=sums[-1])
+        sums = [builder.fadd(*(builder.shuffle_vector(*pair, lanes) for lanes in (evens, odds))) for pair in pairs]
+    return sums
+
+
+def register_tile(pixels: int, vectors: int, split: int = 1) -> RegisterTile:
+    """The microkernel: see `Tile`. Pixels lie `step` floats apart, and weights are adjacent."""
     tile = types.UniTuple(vector, pixels * vectors)
 
     @intrinsic
@@ -41,9 +64,9 @@ def register_tile(pixels: int, vectors: int) -> RegisterTile:
     def add_outer(_: Any, sums: Any, source: Any, step: Any, weights: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             sums, source, step, weights = values
-            factors = [emit_load(builder, _at(builder, weights, I64(LANES), v)) for v in range(vectors)]
+            factors = _vectors_at(builder, weights, vectors)
             for p in range(pixels):
-                value = emit_splat(builder, builder.load(_at(builder, source, step, p)))
+                value = _repeated(builder, _at(builder, source, step, p), split)
                 for v, factor in enumerate(factors):
                     sums = _with_product(builder, sums, p * vectors + v, value, factor)
             return sums
@@ -56,13 +79,61 @@ def register_tile(pixels: int, vectors: int) -> RegisterTile:
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
             sums, out, vector_step = values
-            for p, v in np.ndindex(pixels, vectors):
-                to = _at(builder, _at(builder, out, vector_step, v), I64(LANES), p)
-                emit_store(builder, to, builder.extract_value(sums, p * vectors + v))
+            for p in range(pixels):
+                own = [builder.extract_value(sums, p * vectors + v) for v in range(vectors)]
+                for v, value in enumerate(_folded(builder, own, split)):
+                    emit_store(builder, _at(builder, _at(builder, out, vector_step, v), I64(LANES), p), value)
 
         return types.void(tile, out, types.int64), lower
 
     return RegisterTile(zeros, add_outer, spill)
+
+
+class PairedTile(NamedTuple):
+    add_pair: Any
+    store_first_chunk: Any
+    add_later_chunk: Any
+
+
+def paired_tile(pixels: int, vectors: int) -> PairedTile:
+    """What paired products add to `register_tile`. Pixels lie a vector apart."""
+    tile = types.UniTuple(vector, pixels * vectors)
+
+    @intrinsic
+    def add_pair(_: Any, sums: Any, source: Any, weights: Any) -> Any:
+        """Adds `(x0 + w1) * (x1 + w0)`, of two adjacent channels."""
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            sums, source, weights = values
+            both = _vectors_at(builder, weights, 2 * vectors)
+            for p in range(pixels):
+                x0, x1 = _splats_at(builder, _at(builder, source, I64(LANES), p), 2)
+                for v, (w0, w1) in enumerate(zip(both, both[vectors:], strict=False)):
+                    sums = _with_product(builder, sums, p * vectors + v, builder.fadd(x0, w1), builder.fadd(x1, w0))
+            return sums
+
+        return tile(tile, source, weights), lower
+
+    def unscaling(is_first: bool) -> Any:
+        """As `spill`, but times the first value at `undoing` for each pixel. The first chunk of channels also brings
+        the second value and the offsets, and later ones add to it."""
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            sums, undoing, offsets, out, vector_step = values
+            offsets = _vectors_at(builder, offsets, vectors)
+            for p in range(pixels):
+                factor, term = _splats_at(builder, _at(builder, undoing, I64(LANES), p), 2)
+                for v, offset in enumerate(offsets):
+                    to = _at(builder, _at(builder, out, vector_step, v), I64(LANES), p)
+                    value = builder.extract_value(sums, p * vectors + v)
+                    value, rest = (builder.fadd(value, offset), term) if is_first else (value, emit_load(builder, to))
+                    emit_store(builder, to, emit_math(builder, "fmuladd", value, factor, rest))
+
+        return intrinsic(
+            lambda _, sums, undoing, offsets, out, step: (types.void(tile, undoing, offsets, out, types.int64), lower)
+        )
+
+    return PairedTile(add_pair, unscaling(True), unscaling(False))
 
 
 def sliding_product(pixels: int, taps: int, stride: int, dilation: int) -> Any:
@@ -73,7 +144,7 @@ def sliding_product(pixels: int, taps: int, stride: int, dilation: int) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sums, source, step, weights = values
-        factors = [emit_load(builder, _at(builder, weights, I64(LANES), tap)) for tap in range(taps)]
+        factors = _vectors_at(builder, weights, taps)
         for column in sorted(uses):
             value = emit_load(builder, _at(builder, source, step, column))
             for p, tap in uses[column]:

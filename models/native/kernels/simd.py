@@ -158,6 +158,7 @@ lane_numbers = intrinsic(lambda _: (vector(), lambda *_: FLOATS([float(lane) for
 power, copy_sign = _binary(_math("pow")), _binary(_math("copysign"))
 at_least, at_most = _binary(_emit_bound("<")), _binary(_emit_bound(">"))  # both keep NaN in the first argument
 fma, where = _ternary(_math("fmuladd")), _ternary(ir.IRBuilder.select)
+next_lanes = _unary(lambda builder, value: builder.shuffle_vector(value, value, INTEGERS([*range(1, LANES), 0])))
 sum_across, max_across = _unary(_across(ir.IRBuilder.fadd)), _unary(_across(_emit_bound("<")))
 
 

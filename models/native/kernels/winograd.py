@@ -8,32 +8,33 @@ Transformed inputs and their sums are both [block of patches][vector of channels
 after plane i is last read, so with one panel the two share memory, which then stays in the first-level cache.
 """
 
-import numpy as np
-
 from tiler.models.native.abi import PatchRun, View, Winograd
-from tiler.models.native.kernels.finishing import finish, pixel
-from tiler.models.native.kernels.registers import linear_map, register_tile
-from tiler.models.native.kernels.simd import load, prefetch, splat, stack_vectors, store
+from tiler.models.native.kernels.finishing import CLAMP, LEAKY, NONE, constants_of, finish, finished, pixel
+from tiler.models.native.kernels.plane_sums import paired, plain
+from tiler.models.native.kernels.registers import linear_map
+from tiler.models.native.kernels.simd import load, splat, stack_vectors, store
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, inline, kernel, phase
+from tiler.models.native.target import Tile
 from tiler.models.native.winograd_schemes import EXACT_PATCH, scheme
 
 
-def build(taps: int, stride: int, patch: int, pixels: int, vectors: int) -> Kernel:
+def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: int, way: str) -> Kernel:
     transforms = scheme(taps, stride, patch)
     spread, gather = linear_map(transforms.spread), linear_map(transforms.gather)
     (products, inputs), sums = transforms.spread.shape, transforms.gather.shape[1]
-    zeros, add_outer, spill = register_tile(pixels, vectors)
+    prepare, multiply = {"plain": plain, "paired": paired}[way](transforms, Tile(pixels, vectors, split))
     plane_floats, vector_floats = pixels * LANES, transforms.vector_floats(pixels, LANES)
-    panel, half_spread, half_gathered = vectors * LANES, inputs * products, sums * patch
-    # The planes of transformed inputs, in the order of the weights, and where each sum's planes end.
-    planes = np.concatenate(transforms.planes_of_sums())
-    plane_ends = np.cumsum([0, *map(len, transforms.planes_of_sums())])
-    adds_planes = products > sums
+    panel, half_spread, half_gathered = vectors * LANES // split, inputs * products, sums * patch
+    patch_outputs = patch * patch
 
     @inline
     def kept(first: int, spacing: int, start: int, stop: int) -> tuple[int, int]:
         """Which outputs of a patch that begins at `first` lie from `start` to `stop`."""
         return max((start - first + spacing - 1) // spacing, 0), min((stop - first + spacing - 1) // spacing, patch)
+
+    @inline
+    def slot_offset(conv: Winograd, slot: int) -> int:
+        return slot // pixels * conv.block_floats + slot % pixels * LANES
 
     @inline
     def spread_down(partial: Pointer, to: Pointer) -> None:
@@ -70,61 +71,58 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int) -> Kern
         end_whole = run.length - (1 if run.x + run.length * width - conv.column_dilation >= conv.out.stop else 0)
         if run.y < first_row or run.y + (patch - 1) * conv.row_dilation >= end_row:
             end_whole = 0
+        start = conv.transformed + slot_offset(conv, first_slot)
         for index in range(conv.vector_count):
             view = conv.vectors[index].pixels
             step = view.step * conv.column_dilation
-            slot = first_slot % pixels
-            to = conv.transformed + (first_slot // pixels * conv.block_floats + index * vector_floats + slot * LANES)
+            to = start + index * vector_floats
             for at in range(run.length):
-                if patch == EXACT_PATCH or first_whole <= at < end_whole:
+                if patch <= EXACT_PATCH or first_whole <= at < end_whole:
                     for row in range(inputs):
                         source = pixel(view, top + row * conv.row_dilation, run.x * stride) + at * patch * stride * step
                         spread(source, step, partial + row * products * LANES, LANES)
                     spread_down(partial, to)
                 else:
                     transform_overhanging(pointer, view, run.y, run.x + at * width, first_row, end_row, to)
-                to, slot = to + LANES, slot + 1
-                if slot == pixels:
-                    to, slot = to + (conv.block_floats - plane_floats), 0
+                to = to + LANES
 
-    @phase
-    def multiply(pointer: Pointer, panel_weights: Pointer, blocks: int) -> None:
-        conv = pointer[0]
-        for total in range(sums * sums):
-            first, end = (plane_ends[total], plane_ends[total + 1]) if adds_planes else (total, total + 1)
-            upcoming = panel_weights + end * conv.depth * panel
-            for block in range(blocks):
-                weights, tile = panel_weights + first * conv.depth * panel, zeros()
-                for product in range(first, end):
-                    plane = planes[product] if adds_planes else product
-                    source = conv.transformed + (block * conv.block_floats + plane * plane_floats)
-                    for index in range(conv.vector_count):
-                        for lane in range(conv.vectors[index].channels):
-                            if pixels * vectors > 16:  # wide layers' weights do not stay in the cache
-                                prefetch(upcoming)
-                                upcoming = upcoming + LANES
-                            tile = add_outer(tile, source + lane, LANES, weights)
-                            weights = weights + panel
-                        source = source + vector_floats
-                spill(tile, conv.sums + (block * conv.block_floats + total * plane_floats), vector_floats)
-
-    @phase
-    def transform_outputs(pointer: Pointer, count: int, first_slot: int, lane: int) -> None:
-        conv = pointer[0]
+    @inline
+    def gather_patch(source: Pointer, results: Pointer, row_floats: int) -> None:
         partial = stack_vectors(half_gathered)
-        slot = first_slot % pixels
-        source = conv.sums + (first_slot // pixels * conv.block_floats + lane // LANES * vector_floats + slot * LANES)
-        for at in range(count):
-            for column in range(sums):
-                gather(source + column * plane_floats, sums * plane_floats, partial + column * LANES, sums * LANES)
-            for row in range(patch):
-                gather(partial + row * sums * LANES, LANES, conv.results + (row * count + at) * patch * LANES, LANES)
-            source, slot = source + LANES, slot + 1
-            if slot == pixels:
-                source, slot = source + (conv.block_floats - plane_floats), 0
+        for column in range(sums):
+            gather(source + column * plane_floats, sums * plane_floats, partial + column * LANES, sums * LANES)
+        for row in range(patch):
+            gather(partial + row * sums * LANES, LANES, results + row * row_floats, LANES)
 
     @phase
-    def store_outputs(pointer: Pointer, run: PatchRun, channel: int, first_row: int, end_row: int) -> None:
+    def transform_outputs(source: Pointer, count: int, results: Pointer) -> None:
+        for at in range(count):
+            gather_patch(source + at * LANES, results + at * patch * LANES, count * patch * LANES)
+
+    @phase
+    def store_whole_patches(pointer: Pointer, source: Pointer, run: PatchRun, channel: int) -> None:
+        """Straight from registers, for a whole vector of channels and a cheap activation."""
+        conv, results = pointer[0], stack_vectors(patch_outputs)
+        out = conv.out
+        constants, activation = (
+            constants_of(out, channel),
+            CLAMP if out.activation == CLAMP else LEAKY if out.activation else NONE,
+        )
+        for at in range(run.length):
+            gather_patch(source + at * LANES, results, patch * LANES)
+            for row in range(patch):
+                for column in range(patch):
+                    y, x = run.y + row * conv.row_dilation, run.x + (at * patch + column) * conv.column_dilation
+                    value, residual = (
+                        load(results + (row * patch + column) * LANES),
+                        pixel(out.residual, y, x) + channel,
+                    )
+                    store(pixel(out.pixels, y, x) + channel, finished(out, constants, activation, value, residual))
+
+    @phase
+    def store_outputs(
+        pointer: Pointer, results: Pointer, run: PatchRun, channel: int, first_row: int, end_row: int
+    ) -> None:
         conv = pointer[0]
         spacing, width = conv.column_dilation, run.length * patch
         skipped = (conv.out.start - run.x + spacing - 1) // spacing if run.x < conv.out.start else 0
@@ -133,22 +131,38 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int) -> Kern
         for row in range(patch):
             y = run.y + row * conv.row_dilation
             if first_row <= y < end_row:
-                results = conv.results + (row * width + skipped) * LANES
-                finish(conv.out, results, LANES, y, run.x + skipped * spacing, count, spacing, channel)
+                kept_results = results + (row * width + skipped) * LANES
+                finish(conv.out, kept_results, LANES, y, run.x + skipped * spacing, count, spacing, channel)
 
     @phase
     def flush(pointer: Pointer, runs: int, patches: int, first_row: int, end_row: int) -> None:
         conv = pointer[0]
+        blocks = (patches + pixels - 1) // pixels
+        if patches % pixels:
+            prepare(pointer, blocks - 1)
         for channel in range(0, conv.out.channels, panel):
-            multiply(
-                pointer, conv.weights + channel * products * products * conv.depth, (patches + pixels - 1) // pixels
-            )
+            multiply(pointer, channel, blocks)
             slot = 0
             for index in range(runs):
                 run = conv.pending[index]
+                is_whole = (
+                    first_row <= run.y < end_row - (patch - 1) * conv.row_dilation
+                    and conv.out.start <= run.x < conv.out.stop - (run.length * patch - 1) * conv.column_dilation
+                )
                 for lane in range(0, min(panel, conv.out.channels - channel), LANES):
-                    transform_outputs(pointer, run.length, slot, lane)
-                    store_outputs(pointer, run, channel + lane, first_row, end_row)
+                    results = conv.sums + (slot_offset(conv, slot) + lane // LANES * vector_floats)
+                    if (
+                        patch > 1
+                        and is_whole
+                        and conv.out.activation <= LEAKY
+                        and channel + lane + LANES <= conv.out.channels
+                    ):
+                        store_whole_patches(pointer, results, run, channel + lane)
+                        continue
+                    if patch > 1:
+                        transform_outputs(results, run.length, conv.results)
+                        results = conv.results
+                    store_outputs(pointer, results, run, channel + lane, first_row, end_row)
                 slot += run.length
 
     @kernel(Winograd)
@@ -166,11 +180,13 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int) -> Kern
             for index in range(conv.run_count):
                 x, remaining = conv.runs[index].x, conv.runs[index].length
                 while remaining > 0:
-                    piece = PatchRun(y, x, min(remaining, conv.capacity - patches))
+                    piece = PatchRun(y, x, min(remaining, pixels - patches % pixels))
                     transform_inputs(pointer, piece, patches, first_row, end_row)
                     conv.pending[runs] = piece
                     runs, patches = runs + 1, patches + piece.length
                     x, remaining = x + piece.length * patch * conv.column_dilation, remaining - piece.length
+                    if patches % pixels == 0:
+                        prepare(pointer, patches // pixels - 1)
                     if patches == conv.capacity:
                         flush(pointer, runs, patches, first_row, end_row)
                         runs = patches = 0

@@ -1,0 +1,191 @@
+"""Convolutions by Winograd's method: how their weights are packed, and their kernel's arguments."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tiler.geometry import Size, Span, round_up
+from tiler.models.graph import Node
+from tiler.models.native import abi
+from tiler.models.native.conv_parts import CACHED_FLOATS, conv_of, group_sources, in_panels
+from tiler.models.native.layer import Layer, Site, pack_constants
+from tiler.models.native.pairing import paired
+from tiler.models.native.target import Target, Tile
+from tiler.models.native.winograd_schemes import Scheme, scheme
+from tiler.models.operations import Conv
+
+SHALLOW_CHANNELS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class WinogradLayer(Layer):
+    weights: np.ndarray  # a row for each group
+    patch: int
+    dilation: Size
+    first_patch: Size  # where the image's grid of patches starts; fixed, so that every plan rounds alike
+    stride: int
+    lanes: int
+    tile: Tile
+    block_floats: int
+    shares_planes: bool  # whether sums take the place of the transformed inputs
+    pairing: tuple[np.ndarray, ...]  # the factors and offsets of paired products, or nothing
+
+    @classmethod
+    def plain(
+        cls,
+        node: Node,
+        conv: Conv,
+        source_channels: Sequence[int],
+        corner: Size,
+        patch: int,
+        tile: Tile,
+        target: Target,
+    ) -> WinogradLayer:
+        if conv.weights.shape[1] <= SHALLOW_CHANNELS and tile.pixels * tile.vectors > 16 and tile.pixels % 4 == 0:
+            # Still enough accumulators, and half the scratch to keep cached.
+            tile = tile._replace(pixels=tile.pixels // 2)
+        return cls._of(node, conv, source_channels, corner, patch, tile, target, _transformed(conv, patch), ())
+
+    @classmethod
+    def paired(
+        cls, node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, patch: int, target: Target
+    ) -> WinogradLayer | None:
+        """None if its weights do not suit paired products."""
+        tile, ends = target.paired_tile, _scheme_of(conv, patch).sum_ends()
+        weights = paired(_transformed(conv, patch), source_channels, ends, target.lanes)
+        if not (tile and weights):
+            return None
+        node = replace(node, epilogue=replace(node.epilogue, gain=node.epilogue.gain * weights.gains))
+        pairing = weights.factors, in_panels(weights.offsets, 1, tile.outputs(target.lanes))
+        return cls._of(node, conv, source_channels, corner, patch, tile, target, weights.balanced, pairing)
+
+    @classmethod
+    def _of(
+        cls,
+        node: Node,
+        conv: Conv,
+        source_channels: Sequence[int],
+        corner: Size,
+        patch: int,
+        tile: Tile,
+        target: Target,
+        weights: np.ndarray,
+        pairing: tuple[np.ndarray, ...],
+    ) -> WinogradLayer:
+        (rows, columns), panel = conv.taps, tile.outputs(target.lanes)
+        input_vectors = sum(math.ceil(channels / target.lanes) for channels in source_channels)
+        block_vectors = max(input_vectors, math.ceil(panel / target.lanes)) + bool(pairing)
+        way = "paired" if pairing else "plain"
+        return cls(
+            f"winograd:{rows.count}:{rows.stride}:{patch}:{tile}:{way}",
+            pack_constants(node, target),
+            in_panels(weights.reshape(len(weights), -1), conv.groups, panel, tile.split),
+            patch,
+            (rows.dilation, columns.dilation),
+            (corner[0] % (patch * rows.dilation), corner[1] % (patch * columns.dilation)),
+            rows.stride,
+            target.lanes,
+            tile,
+            block_vectors * _scheme_of(conv, patch).vector_floats(tile.pixels, target.lanes),
+            len(weights) // conv.groups <= panel and not pairing,
+            pairing,
+        )
+
+    @property
+    def cost(self) -> float:
+        return 2 * super().cost + self.weights.size / self.patch**2
+
+    @property
+    def period(self) -> tuple[int, int]:
+        return self.patch * self.dilation[0], self.patch * self.dilation[1]
+
+    @property
+    def row_origin(self) -> int:
+        return self.first_patch[0]
+
+    @property
+    def overreach(self) -> int:
+        return max(self.dilation) * self.stride
+
+    @property
+    def pixels_per_step(self) -> int:
+        return max(self._blocks * self.tile.pixels * self.patch**2, super().pixels_per_step)
+
+    @property
+    def scratch_floats(self) -> int:
+        return sum(self._scratch_parts)
+
+    @property
+    def _blocks(self) -> int:
+        """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
+        if self.weights.shape[1] < CACHED_FLOATS // 3:
+            return 1
+        return min(max(CACHED_FLOATS // self.block_floats, 8), 16)
+
+    @property
+    def _scratch_parts(self) -> list[int]:
+        """Pending runs, transformed inputs, sums and results."""
+        patches, planes = self._blocks * self.tile.pixels, self._blocks * self.block_floats
+        pending = round_up(patches * len(abi.PatchRun._fields) * 2, self.lanes)
+        return [pending, 0 if self.shares_planes else planes, planes, patches * self.patch**2 * self.lanes]
+
+    def calls(self, site: Site) -> list[abi.Winograd]:
+        rows, columns = conv_of(site).taps
+        runs = _patch_runs(site.box.columns, columns.dilation, self.first_patch[1], self.patch)
+        patches = sum(run.length for run in runs) * site.rows_per_step // self.patch
+        blocks = math.ceil(patches / self.tile.pixels)
+        capacity = math.ceil(blocks / math.ceil(blocks / self._blocks)) * self.tile.pixels  # no short last pass
+        scratch = [site.scratch + 4 * floats for floats in itertools.accumulate(self._scratch_parts[:-1], initial=0)]
+        groups = len(self.weights)
+        channels = site.node.channels // groups
+        calls = []
+        for group, weights in enumerate(self.weights):
+            vectors = [
+                abi.ChannelVector(view.moved(-columns.pad, first), min(self.lanes, depth - first))
+                for view, depth in group_sources(site, group, groups)
+                for first in range(0, depth, self.lanes)
+            ]
+            out, depth = self.destination(site, group * channels, channels), sum(part.channels for part in vectors)
+            geometry = (rows.pad, self.row_origin, rows.dilation, columns.dilation)
+            calls.append(
+                abi.Winograd(
+                    out,
+                    vectors,
+                    len(vectors),
+                    depth,
+                    weights,
+                    *(self.pairing or (0, 0)),
+                    *geometry,
+                    runs,
+                    len(runs),
+                    capacity,
+                    self.block_floats,
+                    *scratch,
+                )
+            )
+        return calls
+
+
+def _scheme_of(conv: Conv, patch: int) -> Scheme:
+    return scheme(conv.taps[0].count, conv.taps[0].stride, patch)
+
+
+def _transformed(conv: Conv, patch: int) -> np.ndarray:
+    """Its weights, as outputs x products x inputs."""
+    transforms = _scheme_of(conv, patch)
+    filters = np.kron(transforms.filter, transforms.filter)[np.concatenate(transforms.planes_of_sums())]
+    return filters @ conv.weights.reshape(*conv.weights.shape[:2], -1).swapaxes(1, 2)
+
+
+def _patch_runs(columns: Span, dilation: int, origin: int, patch: int) -> list[abi.PatchRun]:
+    """The patches that touch these columns. A patch covers x, x + dilation and so on."""
+    runs = []
+    for first in range(columns.start, min(columns.start + dilation, columns.stop)):
+        start = first - (first - origin) // dilation % patch * dilation
+        runs.append(abi.PatchRun(0, start, len(range(start, columns.stop, patch * dilation))))
+    return runs
