@@ -88,7 +88,7 @@ def convolutions(x):
     case("winograd 5 split, of parts", conv(concat(conv(x, 6), conv(x, 18)), 6, 5))
     case("1x1 split, in slices", conv(image(17000), 7, 1), size=(2, 9))
     case("grouped and split", conv(image(48), 12, group=2))
-    case("transposed and split", deconv(image(16), 4, 4, 2))
+    case("transposed and split", conv_transpose(image(16), 4, 4, 2))
     case("winograd from 50 to 48", conv(image(50), 48))
     case("winograd with weights past the cache", conv(image(130), 140), size=(19, 41))
     case("winograd on a wide image", conv(image(16), 16), size=(6, 1101))

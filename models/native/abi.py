@@ -103,6 +103,7 @@ class Winograd(NamedTuple):
     runs: Annotated[Any, "pointer", PatchRun]  # of any one row of patches
     run_count: int
     capacity: int  # patches that share one pass over the weights
+    swept_channels: int  # of the output, whose sums the scratch holds at once
     block_floats: int
     pending: Annotated[Any, "pointer", PatchRun]  # scratch, like the next three
     transformed: Floats

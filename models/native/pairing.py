@@ -19,8 +19,8 @@ from tiler.geometry import round_up
 from tiler.models.native.target import Target, Tile
 
 # Measured costs, in multiply-adds of a vector: the share of them that is left, and what is added for each pixel.
-_SHARE_LEFT, _PER_INPUT_VECTOR, _PER_OUTPUT_VECTOR, _PER_PIXEL = 0.76, 6, 2, 12
-_COPY_IN, _COPY_OUT = 12, 20  # for a vector, where there is no transform to copy it anyway
+_SHARE_LEFT, _PER_INPUT_VECTOR, _PER_OUTPUT_VECTOR, _PER_PIXEL = 0.76, 10, 8, 20
+_COPY_IN, _COPY_OUT = 8, 14  # for a vector, where there is no transform to copy it anyway
 _BALANCING_ROUNDS = 3
 _SMALL_WEIGHT, _MOST_SMALL_WEIGHTS = 0.02, 0.2  # of any one output. Of normal weights, a sixtieth are that small
 _FACTOR_RANGE = 1e-20

@@ -20,6 +20,8 @@ from tiler.models.native.winograd_schemes import Scheme, scheme
 from tiler.models.operations import Conv
 
 SHALLOW_CHANNELS = 48
+SWEPT_CHANNELS = 128
+PAIRED_BLOCKS = 12  # it takes its weights faster, so more patches must share them
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class WinogradLayer(Layer):
     stride: int
     lanes: int
     tile: Tile
+    swept_channels: int
     block_floats: int
     shares_planes: bool  # whether sums take the place of the transformed inputs
     pairing: tuple[np.ndarray, ...]  # the factors and offsets of paired products, or nothing
@@ -79,7 +82,8 @@ class WinogradLayer(Layer):
     ) -> WinogradLayer:
         (rows, columns), panel = conv.taps, tile.outputs(target.lanes)
         input_vectors = sum(math.ceil(channels / target.lanes) for channels in source_channels)
-        block_vectors = max(input_vectors, math.ceil(panel / target.lanes)) + bool(pairing)
+        swept = min(round_up(len(weights), panel), SWEPT_CHANNELS) if pairing else panel
+        block_vectors = max(input_vectors, math.ceil(swept / target.lanes)) + bool(pairing)
         way = "paired" if pairing else "plain"
         return cls(
             f"winograd:{rows.count}:{rows.stride}:{patch}:{tile}:{way}",
@@ -91,6 +95,7 @@ class WinogradLayer(Layer):
             rows.stride,
             target.lanes,
             tile,
+            swept,
             block_vectors * _scheme_of(conv, patch).vector_floats(tile.pixels, target.lanes),
             len(weights) // conv.groups <= panel and not pairing,
             pairing,
@@ -125,7 +130,7 @@ class WinogradLayer(Layer):
         """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
         if self.weights.shape[1] < CACHED_FLOATS // 3:
             return 1
-        return min(max(CACHED_FLOATS // self.block_floats, 8), 16)
+        return PAIRED_BLOCKS if self.pairing else min(max(CACHED_FLOATS // self.block_floats, 8), 16)
 
     @property
     def _scratch_parts(self) -> list[int]:
@@ -164,6 +169,7 @@ class WinogradLayer(Layer):
                     runs,
                     len(runs),
                     capacity,
+                    self.swept_channels,
                     self.block_floats,
                     *scratch,
                 )

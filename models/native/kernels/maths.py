@@ -26,6 +26,11 @@ from tiler.models.native.kernels.toolkit import LANES, Vector, inline
 
 LN2 = math.log(2)
 LN2_HEAD = 355 / 512  # so few bits that whole multiples of it are exact
+_NORMAL_TAIL_END = 5.7  # past it, less than 1e-8 is left
+
+
+def _normal_tail(x: float) -> float:
+    return math.erfc(x * math.sqrt(0.5)) / 2
 
 
 def _fitted(function: Callable[[float], float], start: float, stop: float, degree: int, weight: Any = None) -> Any:
@@ -47,6 +52,10 @@ _expm1_over_x = _fitted(lambda x: math.expm1(x) / x, -LN2 / 2, LN2 / 2, 5)
 _atanh_over_x = _fitted(lambda square: math.atanh(square**0.5) / square**0.5, 0, 0.12, 4)
 _erf_over_x = _fitted(lambda square: math.erf(square**0.5) / square**0.5, 0, 1, 6)
 _log_erfc_over_x = _fitted(lambda x: math.log(math.erfc(x)) / x, 0, 4, 7, lambda x: x * math.erfc(x) + 1e-6)
+_exp2_small = _fitted(lambda x: 2**x, -0.5, 0.5, 5, lambda x: 2**-x)
+_log2_normal_tail = _fitted(
+    lambda x: math.log2(_normal_tail(x)), 0, _NORMAL_TAIL_END, 7, lambda x: _normal_tail(x) * (1 + x) + 1e-6
+)
 
 
 @inline
@@ -111,7 +120,10 @@ def erf(x: Vector) -> Vector:
 
 @inline
 def gelu(x: Vector) -> Vector:
-    tail = 0.5 * _erfc(absolute(x) * math.sqrt(0.5))
+    size = at_most(absolute(x), _NORMAL_TAIL_END)
+    doublings = _log2_normal_tail(size)
+    whole = round_even(doublings)
+    tail = where(size < _NORMAL_TAIL_END, power_of_two(whole) * _exp2_small(doublings - whole), 0.0)
     return x * where(x < 0.0, tail, 1.0 - tail)
 
 

@@ -138,6 +138,10 @@ def paired(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
                 store(undoing + at, load(undoing + at) * term)
 
     @inline
+    def weights_of(conv: Winograd, total: int, channel: int) -> Pointer:
+        return conv.weights + (channel * products + products_of(total)[0] * panel) * conv.vector_count * LANES
+
+    @inline
     def add_vector(tile: Any, source: Pointer, weights: Pointer, upcoming: Pointer) -> Any:
         for pair in range(pairs):
             prefetch(upcoming + pair * LANES)
@@ -148,32 +152,41 @@ def paired(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
         return tile
 
     @phase
-    def multiply(pointer: Pointer, channel: int, blocks: int) -> None:
+    def fill_panel(pointer: Pointer, total: int, channel: int, blocks: int, out: Pointer, upcoming: Pointer) -> None:
         conv = pointer[0]
-        depth = conv.vector_count * LANES
-        panel_weights = conv.weights + channel * products * depth
+        (first, end), offsets = products_of(total), conv.offsets + (channel * sums + total * panel)
+        for block in range(blocks):
+            start, to = conv.transformed + block * conv.block_floats, out + block * conv.block_floats
+            undoing = start + (conv.block_floats - vector_floats + total * plane_floats)
+            weights, product, index, is_first = weights_of(conv, total, channel), first, 0, True
+            while product < end:
+                tile = zeros()
+                for _ in range(chunk_vectors):
+                    source = start + (plane_of(product) * plane_floats + index * vector_floats)
+                    tile = add_vector(tile, source, weights, upcoming)
+                    weights, upcoming, index = weights + LANES * panel, upcoming + pairs * LANES, index + 1
+                    if index == conv.vector_count:
+                        product, index = product + 1, 0
+                        if product == end:
+                            break
+                if is_first:
+                    store_first_chunk(tile, undoing, offsets, to, vector_floats)
+                else:
+                    add_later_chunk(tile, undoing, offsets, to, vector_floats)
+                is_first = False
+
+    @phase
+    def multiply(pointer: Pointer, first_channel: int, blocks: int) -> None:
+        """Several panels take each plane in turn, while it is cached."""
+        conv = pointer[0]
+        end_channel = min(first_channel + conv.swept_channels, conv.out.channels)
         for total in range(sums):
-            first, end = products_of(total)
-            upcoming, offsets = panel_weights + end * depth * panel, conv.offsets + (channel * sums + total * panel)
-            for block in range(blocks):
-                start, weights = conv.transformed + block * conv.block_floats, panel_weights + first * depth * panel
-                undoing = start + (conv.block_floats - vector_floats + total * plane_floats)
-                to = conv.sums + (block * conv.block_floats + total * plane_floats)
-                product, index, is_first = first, 0, True
-                while product < end:
-                    tile = zeros()
-                    for _ in range(chunk_vectors):
-                        source = start + (plane_of(product) * plane_floats + index * vector_floats)
-                        tile = add_vector(tile, source, weights, upcoming)
-                        weights, upcoming, index = weights + LANES * panel, upcoming + pairs * LANES, index + 1
-                        if index == conv.vector_count:
-                            product, index = product + 1, 0
-                            if product == end:
-                                break
-                    if is_first:
-                        store_first_chunk(tile, undoing, offsets, to, vector_floats)
-                    else:
-                        add_later_chunk(tile, undoing, offsets, to, vector_floats)
-                    is_first = False
+            for channel in range(first_channel, end_channel, panel):
+                if channel + panel < end_channel:
+                    upcoming = weights_of(conv, total, channel + panel)
+                else:
+                    upcoming = weights_of(conv, (total + 1) % sums, first_channel if total + 1 < sums else end_channel)
+                out = conv.sums + ((channel - first_channel) // LANES * vector_floats + total * plane_floats)
+                fill_panel(pointer, total, channel, blocks, out, upcoming)
 
     return prepare, multiply

@@ -12,10 +12,12 @@ from tiler.models.native.abi import PatchRun, View, Winograd
 from tiler.models.native.kernels.finishing import CLAMP, LEAKY, NONE, constants_of, finish, finished, pixel
 from tiler.models.native.kernels.plane_sums import paired, plain
 from tiler.models.native.kernels.registers import linear_map
-from tiler.models.native.kernels.simd import load, splat, stack_vectors, store
+from tiler.models.native.kernels.simd import load, prefetch, splat, stack_vectors, store
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, inline, kernel, phase
 from tiler.models.native.target import Tile
 from tiler.models.native.winograd_schemes import EXACT_PATCH, scheme
+
+_CACHED_VECTORS = 2  # of input channels: the rows of a deeper layer have often left the cache
 
 
 def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: int, way: str) -> Kernel:
@@ -24,7 +26,7 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: 
     (products, inputs), sums = transforms.spread.shape, transforms.gather.shape[1]
     prepare, multiply = {"plain": plain, "paired": paired}[way](transforms, Tile(pixels, vectors, split))
     plane_floats, vector_floats = pixels * LANES, transforms.vector_floats(pixels, LANES)
-    panel, half_spread, half_gathered = vectors * LANES // split, inputs * products, sums * patch
+    half_spread, half_gathered = inputs * products, sums * patch
     patch_outputs = patch * patch
 
     @inline
@@ -81,6 +83,9 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: 
                     for row in range(inputs):
                         source = pixel(view, top + row * conv.row_dilation, run.x * stride) + at * patch * stride * step
                         spread(source, step, partial + row * products * LANES, LANES)
+                        if conv.vector_count > _CACHED_VECTORS:
+                            for column in range(patch * stride):  # those of the next block
+                                prefetch(source + (pixels * patch * stride + column) * step)
                     spread_down(partial, to)
                 else:
                     transform_overhanging(pointer, view, run.y, run.x + at * width, first_row, end_row, to)
@@ -140,7 +145,8 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: 
         blocks = (patches + pixels - 1) // pixels
         if patches % pixels:
             prepare(pointer, blocks - 1)
-        for channel in range(0, conv.out.channels, panel):
+        for sweep in range((conv.out.channels + conv.swept_channels - 1) // conv.swept_channels):
+            channel = sweep * conv.swept_channels
             multiply(pointer, channel, blocks)
             slot = 0
             for index in range(runs):
@@ -149,7 +155,7 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: 
                     first_row <= run.y < end_row - (patch - 1) * conv.row_dilation
                     and conv.out.start <= run.x < conv.out.stop - (run.length * patch - 1) * conv.column_dilation
                 )
-                for lane in range(0, min(panel, conv.out.channels - channel), LANES):
+                for lane in range(0, min(conv.swept_channels, conv.out.channels - channel), LANES):
                     results = conv.sums + (slot_offset(conv, slot) + lane // LANES * vector_floats)
                     if (
                         patch > 1
