@@ -23,6 +23,7 @@ WIDENED_BYTES = 96 << 20
 READ_FLOATS = 256 << 10  # per read or write: enough that Python's share is small, and few enough to stay cached
 MAX_BLOCK_ROWS = 64
 _COST_PER_THREAD = 1e8  # about a millisecond
+_COST_PER_MOVED_FLOAT = 20
 _WHOLE = 1 << 40
 
 
@@ -76,9 +77,12 @@ class StreamPass:
 
     @property
     def smallest_share(self) -> int:
-        return math.ceil(
-            _COST_PER_THREAD * self.extent[0] * self.extent[1] / max(work_of(self, Box.of(self.extent)), 1)
+        graph, moved = self._graph, (*self.stage.given, *self.stage.written)
+        floats = sum(
+            math.prod(graph.sizes[name]) * graph.nodes[name].channels for name in moved if not graph.is_vector(name)
         )
+        cost = work_of(self, Box.of(self.extent)) + _COST_PER_MOVED_FLOAT * floats
+        return math.ceil(_COST_PER_THREAD * math.prod(self.extent) / max(cost, 1))
 
     @cached_property
     def stream(self) -> Stream:
