@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from tiler.errors import GeometryError, OptionError, UnsupportedError
+from tiler.errors import GeometryError, OptionError, TilerError, UnsupportedError
 from tiler.geometry import Size
 from tiler.models.derived import Derived
 from tiler.models.executor import Model
@@ -53,18 +53,18 @@ class OnnxLoader:
         model.layouts = {output.name: output.layout for output in model.lowered.graph.outputs}
         return model, ()
 
-    def derived(self, notes: tuple[str, ...]) -> tuple[Derived | None, tuple[str, ...]]:
-        """The geometry, or one more note of why it is not known."""
+    def derived(self, notes: tuple[str, ...]) -> tuple[Derived | TilerError, tuple[str, ...]]:
+        """The geometry, or why it is not known, which is then also the last note."""
         try:
             return Derived.of(self._graph(any_operation=True), self._holds), notes
         except (UnsupportedError, GeometryError) as refusal:
-            return None, tuple(dict.fromkeys([*notes, str(refusal)]))
+            return refusal, tuple(dict.fromkeys([*notes, str(refusal)]))
 
     def on_onnxruntime(self, notes: tuple[str, ...]) -> Model:
         from tiler.models.onnxruntime_backend import OnnxRuntimeBackend
 
         derived, all_notes = self.derived(notes)
-        layout = derived.layout if derived else self._request.layout
+        layout = derived.layout if isinstance(derived, Derived) else self._request.layout
         proto = self._proto()
         heads = self._names or [output.name for output in proto.graph.output]
         backend = OnnxRuntimeBackend(proto, heads, layout, self._request.device, " ".join(notes))

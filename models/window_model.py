@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from tiler.errors import GeometryError, ModelError, TilerError
+from tiler.errors import GeometryError, ModelError, NotAMapError, TilerError
 from tiler.geometry import AXES, Box, Span
 from tiler.models import opaque
 from tiler.models.backend import Backend, Calling
@@ -21,9 +21,15 @@ _PROBE_CORE = 32
 
 class WindowModel(Model):
     def __init__(
-        self, backend: Backend, request: Request, derived: Derived | None = None, notes: tuple[str, ...] = ()
+        self,
+        backend: Backend,
+        request: Request,
+        derived: Derived | TilerError | None = None,
+        notes: tuple[str, ...] = (),
     ) -> None:
-        """Without `derived`, the last of the `notes` says why the geometry is not known."""
+        """Unless the geometry is `derived`, the last of the `notes` says why it is not known."""
+        self._is_classifier = isinstance(derived, NotAMapError)
+        derived = derived if isinstance(derived, Derived) else None
         self.executor, self.halo, self.returns, self.notes = backend.name, request.halo, request.returns, notes
         self._backend, self._request, self._derived = backend, request, derived
         self.geometry = next(iter(derived.geometries.values())) if derived else opaque.declared_geometry(request)
@@ -66,7 +72,7 @@ class WindowModel(Model):
         if self._derived:
             return self._from_graph(self._derived, job, prober)
         if job.halo is None and not job.is_one_window:
-            if self.notes and "patch=" in self.notes[-1]:  # no halo would help
+            if self._is_classifier:  # no halo would help
                 raise GeometryError(self.notes[-1])
             raise GeometryError(
                 " ".join(["The model's halo cannot be derived.", *self.notes[-1:]])

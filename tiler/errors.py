@@ -29,6 +29,10 @@ class NotLocalError(UnsupportedError):
     """The model needs the whole image at once, or an image of one size."""
 
 
+class NotAMapError(NotLocalError):
+    """The model gives one vector for its whole input, as a classifier does."""
+
+
 class MissingExtraError(TilerError, ImportError):
     """A package that only some runs need is not installed."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 
-from tiler.errors import ModelError, NotLocalError, TilerError, UnsupportedError
+from tiler.errors import ModelError, NotAMapError, NotLocalError, TilerError, UnsupportedError
 from tiler.models.formula import IMAGE_SIZE, apply
 from tiler.models.graph import Graph, Output, Requirement
 from tiler.models.onnx_import import batches, elementwise, reductions, reshaping, resizing, slicing, sliding  # noqa: F401
@@ -150,7 +150,7 @@ class Import:
         if isinstance(x, Refusal):
             raise UnsupportedError(f"The output {name!r} is not made natively: {x}.")
         if not isinstance(x, Tensor) or x.node.size is None:
-            raise NotLocalError(
+            raise NotAMapError(
                 f"The output {name!r} is not a map. For a classifier of patches, pass their size as patch=."
             )
         spatial = [axis for index, axis in enumerate(x.axes) if x.is_spatial(index)]
