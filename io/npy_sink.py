@@ -15,7 +15,7 @@ from tiler.io.path_sink import DiskUse, PathOptions, PathSink
 from tiler.io.protocols import OutputSpec, Plane
 from tiler.io.sidecars import NPY_VALID, beside
 
-EFFICIENT_WRITE_BYTES = 1 << 20  # the page cache takes long writes in large pages, at a fifth of the cost
+EFFICIENT_WRITE_BYTES = 16 << 10
 SYNCED_BYTES = 1 << 20
 
 

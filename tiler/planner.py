@@ -22,7 +22,8 @@ from tiler.projection import Inputs, Projection, region_bytes
 from tiler.tiling import Grid, Scope, Tiling, checked_core, even_core, second_core
 
 _MAX_REGION_FOR_BLOCKS = 2048
-_MAX_GATHERED_BYTES, _GATHERED_SHARE = 8 << 20, 1 / 16  # for a thread, and of `memory=` for all
+_MAX_GATHERED_BYTES = 8 << 20
+_REGIONS_PER_THREAD, _LONG_REGIONS_PER_THREAD = 4, 16
 _MAX_GATHERED_OVER_BLOCKS = 1024
 _SHORTEST_SIDE, _SHORTEST_SMALL_SIDE = 12, 64
 _SMALL_WORKER_BYTES = 1 << 20
@@ -165,7 +166,7 @@ class _Costing:
         resumed: Grid | None,
     ) -> None:
         self._resumed, self._is_checked, self._workers = resumed, settings.check, settings.workers
-        self._memory = settings.memory
+        self._has_budget = settings.memory is not None
         self._sweep, self._scopes, self._inputs, self._projection = sweep, scopes, inputs, projection
         self._size = scopes[0].size, scopes[1].size
         self._outputs = outputs.planned if outputs else []
@@ -271,12 +272,20 @@ class _Costing:
         efficient = math.ceil(max(widths, default=0))
         if blocks:  # the cache holds what lies under every region that has been begun
             efficient = min(efficient, max(blocks.size[1], _MAX_GATHERED_OVER_BLOCKS))
-        tiling, gathers = Tiling.of(self._scopes, core, self._grid, (rows, columns)), False
-        most_bytes = min(_MAX_GATHERED_BYTES, (self._memory or math.inf) * _GATHERED_SHARE / threads)
-        efficient = min(efficient, self._size[1])
-        while core[1] < efficient and not gathers:
-            wide = Tiling.of(self._scopes, core, self._grid, (rows, max(columns, efficient)))
-            is_shared_out = threads * self._workers == 1 or wide.region_count >= 4 * threads * self._workers
-            gathers = is_shared_out and region_bytes(wide, self._outputs) <= most_bytes
-            tiling, efficient = wide if gathers else tiling, math.ceil(efficient / 2)
+        wide = self._gathering(core, (rows, columns), efficient, threads)
+        tiling, gathers = wide or Tiling.of(self._scopes, core, self._grid, (rows, columns)), bool(wide)
         return blocks.in_swaths(tiling, self._halo) if blocks else tiling, gathers
+
+    def _gathering(self, core: Size, least: Size, efficient: int, threads: int) -> Tiling | None:
+        """Regions that are written at once. The page cache takes whole rows of a file at a fifth of the cost of
+        pieces, so they grow past what is `efficient` while many are left to share out and to resume from."""
+        workers, is_raw = threads * self._workers, all(sink.chunks == (1, 1) for _, sink in self._outputs)
+        ways = [(efficient, _REGIONS_PER_THREAD * workers * (workers > 1))]
+        if is_raw and efficient > 1 and not self._blocks and not self._has_budget:
+            ways[:0] = [(efficient << shift, _LONG_REGIONS_PER_THREAD * workers) for shift in range(6, 0, -1)]
+        for columns, fewest in ways:
+            if core[1] < min(columns, self._size[1]):
+                wide = Tiling.of(self._scopes, core, self._grid, (least[0], max(least[1], columns)))
+                if wide.region_count >= fewest and region_bytes(wide, self._outputs) <= _MAX_GATHERED_BYTES:
+                    return wide
+        return None

@@ -146,7 +146,7 @@ class WinogradLayer(Layer):
         blocks = math.ceil(patches / self.tile.pixels)
         capacity = math.ceil(blocks / math.ceil(blocks / self._blocks)) * self.tile.pixels  # no short last pass
         scratch = [site.scratch + 4 * floats for floats in itertools.accumulate(self._scratch_parts[:-1], initial=0)]
-        groups = len(self.weights)
+        groups, (factors, offsets) = len(self.weights), self.pairing or (0, 0)
         channels = site.node.channels // groups
         calls = []
         for group, weights in enumerate(self.weights):
@@ -164,7 +164,8 @@ class WinogradLayer(Layer):
                     len(vectors),
                     depth,
                     weights,
-                    *(self.pairing or (0, 0)),
+                    factors,
+                    offsets,
                     *geometry,
                     runs,
                     len(runs),
