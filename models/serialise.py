@@ -70,5 +70,7 @@ def load(path: Path, classes: Mapping[str, Any]) -> Any:
         return value
 
     for name, *parts in json.loads(data[_LENGTH_BYTES:arrays_start]):
-        records.append(classes[name](*map(decode, parts)))
+        kind = classes[name]
+        names = kind._fields if issubclass(kind, tuple) else [part.name for part in fields(kind)]
+        records.append(kind(**dict(zip(names, map(decode, parts), strict=True))))
     return records[-1]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tiler.geometry import Size, round_up
+from tiler.geometry import round_up
 from tiler.models.graph import Node
 from tiler.models.native.direct_layers import SLICE_FLOATS, DirectLayer, SlicedLayer
 from tiler.models.native.layer import Layer
@@ -19,9 +19,9 @@ MAX_GATHERED_TAPS = 2  # of a kernel that takes patches of one pixel, only for t
 
 
 def lower_conv(
-    node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, target: Target, quality: str
+    node: Node, conv: Conv, source_channels: Sequence[int], first_column: int, target: Target, quality: str
 ) -> Layer:
-    """`corner` is the first row and column that a typical core needs of the node."""
+    """`first_column` is the first that a typical core needs of the node."""
     outputs, inputs = len(conv.weights) // conv.groups, conv.weights.shape[1]
     if conv.groups > 1 and inputs == outputs == 1 and not conv.group_starts:
         return DirectLayer.depthwise(node, conv, target)
@@ -36,10 +36,10 @@ def lower_conv(
         patch = 1 if not saves else FAST_PATCH if quality == "high" else EXACT_PATCH
         may_pair = conv.groups == 1 and (saves or (rows.count <= MAX_GATHERED_TAPS and not is_deep))
         pairs = may_pair and pairing_pays(source_channels, outputs, not saves, tile, target)
-        if pairs and (layer := WinogradLayer.paired(node, conv, source_channels, corner, patch, target)):
+        if pairs and (layer := WinogradLayer.paired(node, conv, source_channels, first_column, patch, target)):
             return layer
         if saves:
-            return WinogradLayer.plain(node, conv, source_channels, corner, patch, tile, target)
+            return WinogradLayer.plain(node, conv, source_channels, first_column, patch, tile, target)
     if conv.groups == 1 and not conv.transposed and is_deep:
         return SlicedLayer.of(node, conv, source_channels, tile, target)
     return DirectLayer.dense(node, conv, source_channels, tile, target)

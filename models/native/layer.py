@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Site:
 class Layer:
     kernel: str
     constants: np.ndarray  # see Destination
+    # Its steps end where those of its readers need them to, which keeps the rings shallow.
+    row_origin: int = field(default=0, kw_only=True)
 
     @property
     def cost(self) -> float:
@@ -47,11 +49,6 @@ class Layer:
     def period(self) -> tuple[int, int]:
         """Its arithmetic repeats every so many rows and columns of output."""
         return 1, 1
-
-    @property
-    def row_origin(self) -> int:
-        """A row at which a period starts."""
-        return 0
 
     @property
     def overreach(self) -> int:

@@ -27,30 +27,33 @@ class Lowered:
 def lower(graph: Graph, target: Target, quality: str = "lossless") -> Lowered:
     graph = optimise(graph)
     nodes, corners = graph.by_name(), _typical_corners(graph)
-    layers = {
-        name: layer
-        for name, node in nodes.items()
-        if (layer := _layer(node, nodes, corners.get(name, (0, 0)), target, quality))
-    }
+    layers = {}
+    for name, node in nodes.items():
+        row, column = corners.get(name, (0, 0))
+        if layer := _layer(node, nodes, column, target, quality):
+            layers[name] = replace(layer, row_origin=row)
     return Lowered(graph.with_nodes(map(_without_packed_arrays, graph.nodes)), derive_geometry(graph), layers)
 
 
 def _typical_corners(graph: Graph) -> dict[str, Size]:
-    """The first row and column of each tensor that a core needs, if it starts at a round number."""
-    sized, starts = at_large_size(graph), []
+    """For a core at round numbers: how many rows past its own it needs of each tensor, and from which column."""
+    sized, corners = at_large_size(graph), []
     for axis in AXES:
-        core = Span(0, sized.alignment(axis)).shifted(round_up(LARGE_SIDE // 2, sized.alignment(axis)))
-        heads = {out.node: AxisGeometry(stride=sized.strides[axis][out.node]).outputs(core) for out in graph.outputs}
-        starts.append(sized.trace(axis, heads, set(filter(sized.is_vector, sized.nodes))).computed)
-    return {name: (starts[0][name].start, starts[1][name].start) for name in starts[0]}
+        side, strides = sized.alignment(axis), sized.strides[axis]
+        core = Span(0, side).shifted(round_up(LARGE_SIDE // 2, side))
+        heads = {out.node: AxisGeometry(stride=strides[out.node]).outputs(core) for out in graph.outputs}
+        computed = sized.trace(axis, heads, set(filter(sized.is_vector, sized.nodes))).computed
+        ends = {name: span.stop - int(core.stop / strides.get(name, 1)) for name, span in computed.items()}
+        corners.append({name: span.start for name, span in computed.items()} if axis else ends)
+    return {name: (corners[0][name], corners[1][name]) for name in corners[0]}
 
 
-def _layer(node: Node, nodes: dict[str, Node], corner: Size, target: Target, quality: str) -> Layer | None:
+def _layer(node: Node, nodes: dict[str, Node], first_column: int, target: Target, quality: str) -> Layer | None:
     if not node.operation.runs_a_kernel:
         return None
     match node.operation:
         case Conv() as conv:
-            return lower_conv(node, conv, [nodes[name].channels for name in node.inputs], corner, target, quality)
+            return lower_conv(node, conv, [nodes[name].channels for name in node.inputs], first_column, target, quality)
         case Pointwise(function=function):
             return PointwiseLayer.of(node, function, target)
         case AcrossChannels() as operation:

@@ -16,7 +16,7 @@ from tiler.models.native.conv_parts import CACHED_FLOATS, conv_of, group_sources
 from tiler.models.native.layer import Layer, Site, pack_constants
 from tiler.models.native.pairing import paired
 from tiler.models.native.target import Target, Tile
-from tiler.models.native.winograd_schemes import Scheme, scheme
+from tiler.models.native.winograd_schemes import EXACT_PATCH, Scheme, scheme
 from tiler.models.operations import Conv
 
 SHALLOW_CHANNELS = 48
@@ -29,7 +29,7 @@ class WinogradLayer(Layer):
     weights: np.ndarray  # a row for each group
     patch: int
     dilation: Size
-    first_patch: Size  # where the image's grid of patches starts; fixed, so that every plan rounds alike
+    column_origin: int  # with `row_origin`, where the grid of patches starts; fixed, so that every plan rounds alike
     stride: int
     lanes: int
     tile: Tile
@@ -44,7 +44,7 @@ class WinogradLayer(Layer):
         node: Node,
         conv: Conv,
         source_channels: Sequence[int],
-        corner: Size,
+        first_column: int,
         patch: int,
         tile: Tile,
         target: Target,
@@ -52,11 +52,11 @@ class WinogradLayer(Layer):
         if conv.weights.shape[1] <= SHALLOW_CHANNELS and tile.pixels * tile.vectors > 16 and tile.pixels % 4 == 0:
             # Still enough accumulators, and half the scratch to keep cached.
             tile = tile._replace(pixels=tile.pixels // 2)
-        return cls._of(node, conv, source_channels, corner, patch, tile, target, _transformed(conv, patch), ())
+        return cls._of(node, conv, source_channels, first_column, patch, tile, target, _transformed(conv, patch), ())
 
     @classmethod
     def paired(
-        cls, node: Node, conv: Conv, source_channels: Sequence[int], corner: Size, patch: int, target: Target
+        cls, node: Node, conv: Conv, source_channels: Sequence[int], first_column: int, patch: int, target: Target
     ) -> WinogradLayer | None:
         """None if its weights do not suit paired products."""
         tile, ends = target.paired_tile, _scheme_of(conv, patch).sum_ends()
@@ -65,7 +65,7 @@ class WinogradLayer(Layer):
             return None
         node = replace(node, epilogue=replace(node.epilogue, gain=node.epilogue.gain * weights.gains))
         pairing = weights.factors, in_panels(weights.offsets, 1, tile.outputs(target.lanes))
-        return cls._of(node, conv, source_channels, corner, patch, tile, target, weights.balanced, pairing)
+        return cls._of(node, conv, source_channels, first_column, patch, tile, target, weights.balanced, pairing)
 
     @classmethod
     def _of(
@@ -73,7 +73,7 @@ class WinogradLayer(Layer):
         node: Node,
         conv: Conv,
         source_channels: Sequence[int],
-        corner: Size,
+        first_column: int,
         patch: int,
         tile: Tile,
         target: Target,
@@ -91,7 +91,7 @@ class WinogradLayer(Layer):
             in_panels(weights.reshape(len(weights), -1), conv.groups, panel, tile.split),
             patch,
             (rows.dilation, columns.dilation),
-            (corner[0] % (patch * rows.dilation), corner[1] % (patch * columns.dilation)),
+            first_column % (patch * columns.dilation),
             rows.stride,
             target.lanes,
             tile,
@@ -110,10 +110,6 @@ class WinogradLayer(Layer):
         return self.patch * self.dilation[0], self.patch * self.dilation[1]
 
     @property
-    def row_origin(self) -> int:
-        return self.first_patch[0]
-
-    @property
     def overreach(self) -> int:
         return max(self.dilation) * self.stride
 
@@ -130,7 +126,9 @@ class WinogradLayer(Layer):
         """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
         if self.weights.shape[1] < CACHED_FLOATS // 3:
             return 1
-        return PAIRED_BLOCKS if self.pairing else min(max(CACHED_FLOATS // self.block_floats, 8), 16)
+        if self.pairing and self.patch <= EXACT_PATCH:  # larger patches would make its steps, and so all rings, tall
+            return PAIRED_BLOCKS
+        return min(max(CACHED_FLOATS // self.block_floats, 8), 16)
 
     @property
     def _scratch_parts(self) -> list[int]:
@@ -141,7 +139,7 @@ class WinogradLayer(Layer):
 
     def calls(self, site: Site) -> list[abi.Winograd]:
         rows, columns = conv_of(site).taps
-        runs = _patch_runs(site.box.columns, columns.dilation, self.first_patch[1], self.patch)
+        runs = _patch_runs(site.box.columns, columns.dilation, self.column_origin, self.patch)
         patches = sum(run.length for run in runs) * site.rows_per_step // self.patch
         blocks = math.ceil(patches / self.tile.pixels)
         capacity = math.ceil(blocks / math.ceil(blocks / self._blocks)) * self.tile.pixels  # no short last pass
