@@ -14,6 +14,8 @@ from bench.compare import TOLERANCE, Difference, compare_files
 from bench.peer_jobs import Setting
 from bench.runner import Job, JobError, Measurement, measure, summarise
 
+ORACLES_ERROR = 1e-2  # the most that ONNX Runtime is off, on a float16 model
+
 
 @dataclass
 class Entry:
@@ -56,11 +58,7 @@ class Entry:
         rounds = zip(pace.runs, self.runs, strict=True) if pace else ()
         return {
             **report,
-            "status": "ok"
-            if error <= self.tolerance
-            else "mismatch"
-            if has_exact_oracle and self.is_exact
-            else "differs",
+            "status": self._status(error, has_exact_oracle),
             **summarise(self.runs),
             "median_compute_seconds": statistics.median(run.stats["compute_seconds"] for run in self.runs),
             "speed_by_round": [theirs.wall_seconds / own.wall_seconds for theirs, own in rounds],
@@ -70,3 +68,9 @@ class Entry:
             "sweep_seconds": {str(setting): seconds for setting, seconds in self.sweep.items()},
             "runs": [asdict(run) for run in self.runs],
         }
+
+    def _status(self, error: float, has_exact_oracle: bool) -> str:
+        if error <= self.tolerance:
+            return "ok"
+        may_differ = not (has_exact_oracle and self.is_exact) and (error <= ORACLES_ERROR or not self.is_ours)
+        return "differs" if may_differ else "mismatch"

@@ -83,7 +83,9 @@ def benchmark(workload: Workload, options: argparse.Namespace) -> dict[str, Any]
         "threads": workload.threads,
         "peer_halo": workload.halo,
         "pace": pace and pace.name,
-        "contenders": [entry.report(pace, workload.loops_are_exact) for entry in entries],
+        "contenders": [
+            entry.report(pace, workload.loops_are_exact and workload.oracle_is_accurate) for entry in entries
+        ],
     }
 
 

@@ -43,6 +43,7 @@ class Workload:
     halo: int  # the smallest multiple of the alignment that holds the receptive field
     peer_cores: Sequence[Size]  # the sweep picks from these; none where only the whole image is right
     loops_are_exact: bool = True
+    oracle_is_accurate: bool = True  # else ONNX Runtime's own rounding nears the tolerance
     dtype: str = "float32"  # of the scene
     module: str = ""  # its name in `bench.modules`, if it has one
     # Options of `tiler.plan` to measure beside the default plan, by contender name.
@@ -140,7 +141,7 @@ WORKLOADS = {
     "depthwise": _stack(
         "depthwise", 3072, 3, Layer(16, stride=2), *_separable(24), *_separable(32, 2), *_separable(32)
     ),
-    "deep-narrow": _stack("deep-narrow", 2048, 1, *[Layer(16)] * 20, Layer(1)),
+    "deep-narrow": replace(_stack("deep-narrow", 2048, 1, *[Layer(16)] * 20, Layer(1)), oracle_is_accurate=False),
     "wide-shallow": _stack("wide-shallow", 768, 12, Layer(384), Layer(384), Layer(10, 1)),
     # These have image-wide statistics.
     "efficientnet": Workload(csmask_efficientnet, (2048, 2048), 6, 2, NCHW, 3, Fraction(1), 32, 0, [], False),

@@ -11,6 +11,7 @@ from tests.children import output_of, start
 from tests.graphs import conv, image, model, noise, unet
 from tests.oracle import assert_same_bytes
 from tiler.errors import BudgetError
+from tiler.geometry import Span
 
 pytestmark = pytest.mark.usefixtures("kernels")
 MIB = 1 << 20
@@ -95,3 +96,14 @@ def test_a_budget_that_is_too_small_names_one_that_works():
 def test_a_result_that_memory_cannot_hold_is_refused():
     with pytest.raises(tiler.TilerError, match="out"):
         tiler.plan(model(conv(image(3), 100, 1)), Endless(10**6, 10**6, 3))
+
+
+def test_a_skip_connection_does_not_wait_a_step_for_each_layer():
+    x = deep = conv(image(8), 16)
+    for _ in range(12):
+        deep = conv(deep)
+    plan = tiler.plan(model(deep + x), Endless(512, 64, 8), Endless(512, 64, 16, dtype="float32"), threads=1)
+    sweep = plan._schedule.passes[0].sweep
+    layout = sweep.stream.lay_out(*(sweep.footprint(axis, Span(0, plan.core[axis]))[0] for axis in (0, 1)))
+    computed = [steps for steps in layout.steps if steps.action == "compute"]
+    assert layout.rings[computed[0].tensor].depth <= 12 + 2 * computed[0].rows_per_step

@@ -153,3 +153,26 @@ def test_a_disk_that_fills_up(path, monkeypatch, call):
         sink.write(Box.of(PIXELS.shape), PIXELS)
     sink.abort()
     assert not list(path.parent.iterdir())
+
+
+def test_rows_go_to_the_disk_once_they_are_whole(path, monkeypatch):
+    started = []
+    monkeypatch.setattr("tiler.io.npy_sink.start_syncing", lambda fd, extent: started.append(extent))
+    pixels = ramp(1024, 1024, 1, dtype="f4")
+    sink = sink_for(path, pixels)
+    sink.open()
+    sink.write(box(0, 1024, 0, 600), pixels[:, :600])
+    sink.write(box(0, 255, 600, 1024), pixels[:255, 600:])
+    assert started == []
+    sink.write(box(255, 1024, 600, 1024), pixels[255:, 600:])
+    assert started == [(128 + (band << 20), 128 + (band + 1 << 20)) for band in range(4)]
+    assert_array_equal(sink.commit()[:], pixels)
+
+
+@positioned_io
+def test_a_cheap_function_writes_whole_rows(path, monkeypatch):
+    sizes, pwritev = [], os.pwritev
+    monkeypatch.setattr(os, "pwritev", lambda *arguments: sizes.append(pwritev(*arguments)) or sizes[-1])
+    pixels = ramp(1024, 8192, 1, dtype="f4")
+    assert_array_equal(tiler.run(np.negative, pixels, path, halo=0, threads=1)[:], -pixels)
+    assert min(sizes) >= 1 << 20
