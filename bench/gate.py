@@ -1,6 +1,6 @@
 """Has tiler become slower? Each time is a ratio to an ONNX Runtime loop in the same round, beside a committed baseline.
 
-Exits with 1 if a scenario is slower than the profile allows, gives a wrong output, or has no baseline.
+Exits with 1 if a scenario is slower than the profile allows, gives a wrong output, or has no baseline for this CPU.
 """
 
 import json
@@ -20,6 +20,7 @@ from bench.report import cpu_name, print_table, write_json
 from bench.runner import Job, interleaved, measure
 from bench.workloads import WORKLOADS, fixture
 from tiler.geometry import Size
+from tiler.models.native.target import host_target
 
 BASELINE = Path(__file__).with_name("baseline.json")
 END_TO_END = "end to end"
@@ -54,7 +55,7 @@ def measured_ratios(scenario: Scenario, repeats: int) -> Ratios | str:
         peers = PeerJobs(workload, adapt_for_peers(files.model, workload.layout, files.folder), files.source)
         setting = Setting((scenario.peer_core, scenario.peer_core), THREADINGS[1])
         options = {"model": files.model, "source": files.source, "out": out, "threads": workload.threads}
-        tolerance = HIGH_TOLERANCE if "quality" in scenario.options else TOLERANCE
+        tolerance = HIGH_TOLERANCE if scenario.options.get("quality") == "high" else TOLERANCE
         ours = Entry("tiler", "", Job("ours", {**options, **scenario.options, "by_stage": True}), tolerance=tolerance)
         peer = Entry("peer", "", peers.job("onnxruntime", setting, out))
         measure(peers.job("onnxruntime", setting, expected))
@@ -95,10 +96,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     parser.add_argument("--renew", action="store_true", help="store what is measured as the baseline")
     options = parser.parse_args(argv)
-    stored: Any = json.loads(BASELINE.read_text()) if BASELINE.exists() else {"cpu": cpu_name(), "scenarios": {}}
+    by_processor: dict[str, Any] = json.loads(BASELINE.read_text())
+    processor = f"{cpu_name()}, {host_target().name} kernels"
+    stored = by_processor.get(processor, {})
     rows, measured = [], {}
     for name in options.only:
-        ratios, baseline = measured_ratios(SCENARIOS[name], options.repeats), stored["scenarios"].get(name)
+        ratios, baseline = measured_ratios(SCENARIOS[name], options.repeats), stored.get(name)
         if isinstance(ratios, str):
             rows.append({"Scenario": name, "Verdict": f"FAILED: {ratios}"})
             continue
@@ -107,13 +110,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             stage: f"{ratio:.3f}" + (f" ({baseline[stage]:.3f})" if baseline else "") for stage, ratio in ratios.items()
         }
         rows.append({"Scenario": name, **cells, "Verdict": verdict(ratios, baseline, PROFILES[options.profile])})
-    print(f"Time over the peer's on {cpu_name()}, and in brackets the baseline from {stored['cpu']}\n")
+    print(f"Time over the peer's on {processor}, and in brackets the baseline\n")
     print_table(rows)
     write_json(options.json, {"profile": options.profile, "scenarios": measured})
     if options.renew:
-        BASELINE.write_text(
-            json.dumps({"cpu": cpu_name(), "scenarios": stored["scenarios"] | measured}, indent=2) + "\n"
-        )
+        BASELINE.write_text(json.dumps(by_processor | {processor: stored | measured}, indent=2) + "\n")
         return int(len(measured) < len(rows))
     return int(not all(row["Verdict"].startswith(("ok", "faster")) for row in rows))
 

@@ -66,8 +66,8 @@ def case(name, *outputs, size=(23, 29), layout="NCHW"):
     CASES[name] = Case(outputs, size, layout)
 
 
-def kernel_names(proto, target):
-    lowered = lower(import_graph(proto), target)
+def kernel_names(proto, target, quality="lossless"):
+    lowered = lower(import_graph(proto), target, quality)
     statistics = [node.operation for node in lowered.graph.nodes if isinstance(node.operation, Statistic)]
     return {DRIVER, *map(kernel_for, statistics), *(layer.kernel for layer in lowered.layers.values())}
 
@@ -92,14 +92,6 @@ def convolutions(x):
     case("winograd from 50 to 48", conv(image(50), 48))
     case("winograd with weights past the cache", conv(image(130), 140), size=(19, 41))
     case("winograd on a wide image", conv(image(16), 16), size=(6, 1101))
-    case("paired 3x3", conv(image(140), 157).Relu(), size=(11, 37))
-    case("paired 3x3 to three panels", conv(image(256), 96), size=(9, 21))
-    case("paired 3x3 stride 2", conv(image(128), 128, 3, 2), size=(11, 37))
-    case("paired 5x5 dilated", conv(image(96), 96, 5, dilation=2), size=(11, 19))
-    wide = image(250)
-    case("paired 1x1 of parts with a residual", (conv(concat(wide, wide.Relu()), 250, 1) + wide).Relu(), size=(7, 41))
-    case("paired 1x1 stride 2", conv(image(256), 256, 1, 2), size=(7, 41))
-    case("paired 2x2 stride 2", conv(image(256), 256, 2, 2, pads=0), size=(8, 40))
     deep = image(2100)
     case("1x1 in slices", conv(deep, 70, 1).Relu() * 2 + 1, size=(5, 9))
     case(

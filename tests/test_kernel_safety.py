@@ -83,7 +83,7 @@ def run_with_fault(fault):
 
 
 def test_this_cpu(kernels):
-    cases = (*SAMPLE, "winograd", "paired", "1x1", "convs on", "depthwise", "transposed")
+    cases = (*SAMPLE, "winograd", "1x1", "convs on", "depthwise", "transposed")
     output_of(in_child(f"guards.install(); run_cases({cases}); run_random_graphs({settings().max_examples})"))
 
 

@@ -1,12 +1,13 @@
-"""Paired products must be as safe as plain ones, also on weights and pixels that are far from uniform."""
+"""Paired products, which only `quality="high"` uses, also on weights and pixels that are far from uniform."""
 
 import numpy as np
 import pytest
 
 import tiler
-from tests.graphs import image, model, noise
-from tests.operation_cases import CASES, kernel_names
-from tests.oracle import TOLERANCE, assert_matches_onnxruntime, assert_same_bytes
+from tests.children import output_of, start
+from tests.graphs import concat, conv, image, model, noise
+from tests.operation_cases import kernel_names
+from tests.oracle import TOLERANCE, assert_close, assert_same_bytes, core_near
 from tiler.models.native.target import TARGETS, runnable_targets
 
 BANDS = 256
@@ -24,7 +25,7 @@ DENSE = {
     "one band stands out": (WEIGHTS, PIXELS * np.where(np.arange(BANDS) == 3, 1e5, 1)),
     "a pair stands out": (WEIGHTS, PIXELS * np.where(np.isin(np.arange(BANDS), [3, 4]), 1e5, 1)),
     "heavy tails": (WEIGHTS, PIXELS**5),
-    "large bands without weights": (WEIGHTS * HALF, PIXELS * np.where(HALF, 1, 1e9)),
+    "large bands without weights": (WEIGHTS * HALF, PIXELS * np.where(HALF, 1, 1e36)),
     "large weights without bands": (WEIGHTS * np.where(HALF, 1, 1e9), PIXELS * HALF),
 }
 SPARSE = {
@@ -35,12 +36,36 @@ SPARSE = {
 }
 
 
+WIDE = conv(image(3), 250).Relu()
+LAYERS = {
+    "3x3": conv(WIDE, 157).Relu(),
+    "3x3 stride 2": conv(WIDE, 128, 3, 2),
+    "5x5 dilated": conv(WIDE, 96, 5, dilation=2),
+    "1x1 of parts with a residual": (conv(concat(WIDE, WIDE.Abs() + 1), 250, 1) + WIDE).Relu(),
+    "1x1 stride 2": conv(WIDE, 256, 1, 2),
+    "2x2 stride 2": conv(WIDE, 256, 2, 2, pads=0),
+}
+
+
+def times(x, weights):
+    return x.Conv(weights[:, :, None, None].astype(np.float32))
+
+
 def product(weights):
-    return model(image(BANDS).Conv(weights[:, :, None, None].astype(np.float32)))
+    """Behind a layer that changes nothing, since the image's own bands are never paired."""
+    return model(times(times(image(BANDS), np.eye(BANDS)), weights))
 
 
-def is_paired(proto):
-    return any(name.endswith(":paired") for name in kernel_names(proto, TARGETS["zen5"]))
+def is_paired(proto, quality="high"):
+    return any(name.endswith(":paired") for name in kernel_names(proto, TARGETS["zen5"], quality))
+
+
+def check_layer(name):
+    proto, pixels = model(LAYERS[name]), noise(12, 41, 3)
+    assert is_paired(proto) and not is_paired(proto, "lossless")
+    high, lossless = tiler.load(proto, quality="high"), tiler.run(proto, pixels)
+    for core in (None, core_near(high, 5, 7)):
+        assert np.abs(tiler.run(high, pixels, core=core) - lossless).max() < 5e-5 * np.abs(lossless).max(), name
 
 
 @pytest.fixture
@@ -50,17 +75,25 @@ def zen5(monkeypatch):
     monkeypatch.setenv("TILER_TARGET", "zen5")
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("paired")])
-def test_each_kind_of_layer(name, zen5):
-    assert is_paired(CASES[name].proto)
-    assert_matches_onnxruntime(CASES[name].proto, CASES[name].shape)
+def test_each_kind_of_layer_between_guards(zen5):
+    code = "from tests.test_pairing import *; from tests import guards; guards.install()"
+    output_of(start(f"{code}; list(map(check_layer, LAYERS))"))
+
+
+@pytest.mark.parametrize("quality", ["lossless", "high"])
+@pytest.mark.parametrize("fill", [-9999, 9.97e36])
+def test_a_band_of_fill_values_costs_an_output_that_ignores_it_nothing(quality, fill, zen5):
+    weights, pixels = WEIGHTS / 16, PIXELS.copy()
+    weights[0, 48:50], pixels[..., 48:50] = 0, fill
+    result = tiler.run(model(times(image(BANDS).Abs(), weights).Tanh()), pixels, quality=quality)
+    assert_close(result[..., 0], np.tanh(np.abs(pixels, dtype=float) @ weights[0]))
 
 
 def errors(weights, pixels):
     weights, pixels = weights.astype(np.float32), pixels.astype(np.float32)
     assert is_paired(product(weights))
     exact = pixels.astype(float) @ weights.T.astype(float)
-    return np.abs(tiler.run(product(weights), pixels) - exact), np.abs(exact)
+    return np.abs(tiler.run(product(weights), pixels, quality="high") - exact), np.abs(exact)
 
 
 @pytest.mark.parametrize("name", DENSE)
@@ -81,8 +114,8 @@ def test_sparse_weights_are_not_paired(name):
 
 def test_zeros_stay_zeros_and_nan_stays_in_its_pixel(zen5):
     weights, pixels = WEIGHTS * HALF[:, None], PIXELS.copy()
-    clean = tiler.run(product(weights), pixels)
+    clean = tiler.run(product(weights), pixels, quality="high")
     pixels[2, 3], pixels[4, 5, 77] = 0, np.nan
     clean[2, 3], clean[4, 5] = 0, np.nan
-    assert_same_bytes(tiler.run(product(weights), pixels) + 0, clean + 0)
+    assert_same_bytes(tiler.run(product(weights), pixels, quality="high") + 0, clean + 0)
     assert not clean[0, :, ~HALF].any()

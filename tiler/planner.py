@@ -24,6 +24,7 @@ from tiler.tiling import Grid, Scope, Tiling, checked_core, even_core, second_co
 _MAX_REGION_FOR_BLOCKS = 2048
 _MAX_GATHERED_BYTES = 8 << 20
 _REGIONS_PER_THREAD, _LONG_REGIONS_PER_THREAD = 4, 16
+_LONGER_WRITES = (64, 32, 16, 8, 4, 2)
 _MAX_GATHERED_OVER_BLOCKS = 1024
 _SHORTEST_SIDE, _SHORTEST_SMALL_SIDE = 12, 64
 _SMALL_WORKER_BYTES = 1 << 20
@@ -280,9 +281,9 @@ class _Costing:
         """Regions that are written at once. The page cache takes whole rows of a file at a fifth of the cost of
         pieces, so they grow past what is `efficient` while many are left to share out and to resume from."""
         workers, is_raw = threads * self._workers, all(sink.chunks == (1, 1) for _, sink in self._outputs)
-        ways = [(efficient, _REGIONS_PER_THREAD * workers * (workers > 1))]
+        ways = [(efficient, _REGIONS_PER_THREAD * workers if workers > 1 else 1)]  # columns, and the fewest regions
         if is_raw and efficient > 1 and not self._blocks and not self._has_budget:
-            ways[:0] = [(efficient << shift, _LONG_REGIONS_PER_THREAD * workers) for shift in range(6, 0, -1)]
+            ways[:0] = [(efficient * factor, _LONG_REGIONS_PER_THREAD * workers) for factor in _LONGER_WRITES]
         for columns, fewest in ways:
             if core[1] < min(columns, self._size[1]):
                 wide = Tiling.of(self._scopes, core, self._grid, (least[0], max(least[1], columns)))

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-# On the Python side a pointer is an address, or the array or list of records to take the address of.
+# On the Python side a pointer is None, an address, or the array or list of records to take the address of.
 Floats = Annotated[Any, "pointer", np.float32]
 Doubles = Annotated[Any, "pointer", np.float64]
 Integers = Annotated[Any, "pointer", np.int32]
@@ -223,5 +223,5 @@ def _words(record: Any, kept: list[Any]) -> list[int]:
         elif isinstance(value, tuple):
             words += _words(value, kept)
         else:
-            words.append(int(np.float64(value).view(np.int64)) if isinstance(value, float) else value)
+            words.append(int(np.float64(value).view(np.int64)) if isinstance(value, float) else value or 0)
     return words

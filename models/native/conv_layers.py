@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tiler.geometry import round_up
 from tiler.models.graph import Node
@@ -10,7 +11,6 @@ from tiler.models.native.layer import Layer
 from tiler.models.native.pairing import pairing_pays
 from tiler.models.native.target import Target, Tile
 from tiler.models.native.winograd_layers import WinogradLayer
-from tiler.models.native.winograd_schemes import EXACT_PATCH, FAST_PATCH
 from tiler.models.operations import Conv
 
 # By (taps, stride): the fewest input channels at which the saved multiplications outweigh the transforms.
@@ -18,8 +18,15 @@ WINOGRAD_CHANNELS = {(3, 1): 8, (5, 1): 8, (7, 1): 8, (3, 2): 32}
 MAX_GATHERED_TAPS = 2  # of a kernel that takes patches of one pixel, only for the sake of paired products
 
 
+class Arithmetic(NamedTuple):
+    """What a layer may use."""
+
+    patch: int
+    may_pair: bool
+
+
 def lower_conv(
-    node: Node, conv: Conv, source_channels: Sequence[int], first_column: int, target: Target, quality: str
+    node: Node, conv: Conv, source_channels: Sequence[int], first_column: int, target: Target, arithmetic: Arithmetic
 ) -> Layer:
     """`first_column` is the first that a typical core needs of the node."""
     outputs, inputs = len(conv.weights) // conv.groups, conv.weights.shape[1]
@@ -33,9 +40,9 @@ def lower_conv(
     is_deep = conv.weights[0].size * tile.outputs(target.lanes) > 2 * SLICE_FLOATS
     if is_square and is_even:
         saves = inputs >= WINOGRAD_CHANNELS.get((rows.count, rows.stride), math.inf)
-        patch = 1 if not saves else FAST_PATCH if quality == "high" else EXACT_PATCH
-        may_pair = conv.groups == 1 and (saves or (rows.count <= MAX_GATHERED_TAPS and not is_deep))
-        pairs = may_pair and pairing_pays(source_channels, outputs, not saves, tile, target)
+        patch = arithmetic.patch if saves else 1
+        fits_kernel = conv.groups == 1 and (saves or (rows.count <= MAX_GATHERED_TAPS and not is_deep))
+        pairs = arithmetic.may_pair and fits_kernel and pairing_pays(source_channels, outputs, not saves, tile, target)
         if pairs and (layer := WinogradLayer.paired(node, conv, source_channels, first_column, patch, target)):
             return layer
         if saves:

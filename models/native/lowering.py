@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tiler.geometry import AXES, AxisGeometry, Geometry, Size, Span, round_up
+from tiler.geometry import AXES, AxisGeometry, Geometry, Span, round_up
 from tiler.models.epilogue import Epilogue
 from tiler.models.graph import Graph, Node
-from tiler.models.native.conv_layers import lower_conv
+from tiler.models.native.conv_layers import Arithmetic, lower_conv
 from tiler.models.native.layer import Layer
 from tiler.models.native.pixel_layers import AcrossChannelsLayer, PointwiseLayer
 from tiler.models.native.sampling_layers import SamplingLayer
 from tiler.models.native.target import Target
+from tiler.models.native.winograd_schemes import EXACT_PATCH, FAST_PATCH
 from tiler.models.operations import AcrossChannels, Conv, Pointwise
 from tiler.models.reach import LARGE_SIDE, at_large_size, derive_geometry
 from tiler.models.rewrites import optimise
@@ -26,34 +27,50 @@ class Lowered:
 
 def lower(graph: Graph, target: Target, quality: str = "lossless") -> Lowered:
     graph = optimise(graph)
-    nodes, corners = graph.by_name(), _typical_corners(graph)
-    layers = {}
+    nodes, origins, with_bands = graph.by_name(), _origins(graph), _holding_bands(graph)
+    is_high, layers = quality == "high", {}
     for name, node in nodes.items():
-        row, column = corners.get(name, (0, 0))
-        if layer := _layer(node, nodes, column, target, quality):
+        row, column = origins.get(name, (0, 0))
+        arithmetic = Arithmetic(FAST_PATCH if is_high else EXACT_PATCH, is_high and with_bands.isdisjoint(node.inputs))
+        if layer := _layer(node, nodes, column, target, arithmetic):
             layers[name] = replace(layer, row_origin=row)
     return Lowered(graph.with_nodes(map(_without_packed_arrays, graph.nodes)), derive_geometry(graph), layers)
 
 
-def _typical_corners(graph: Graph) -> dict[str, Size]:
+def _holding_bands(graph: Graph) -> set[str]:
+    """The tensors in which a band of the image may stand alone, as no dense convolution has mixed it with others."""
+    names = {graph.image.name}
+    for node in graph.nodes:
+        mixes = isinstance(node.operation, Conv) and node.operation.groups == 1
+        if node.epilogue.residual in names or (names.intersection(node.inputs) and not mixes):
+            names.add(node.name)
+    return names
+
+
+def _origins(graph: Graph) -> dict[str, tuple[int, int]]:
     """For a core at round numbers: how many rows past its own it needs of each tensor, and from which column."""
-    sized, corners = at_large_size(graph), []
-    for axis in AXES:
-        side, strides = sized.alignment(axis), sized.strides[axis]
-        core = Span(0, side).shifted(round_up(LARGE_SIDE // 2, side))
-        heads = {out.node: AxisGeometry(stride=strides[out.node]).outputs(core) for out in graph.outputs}
-        computed = sized.trace(axis, heads, set(filter(sized.is_vector, sized.nodes))).computed
-        ends = {name: span.stop - int(core.stop / strides.get(name, 1)) for name, span in computed.items()}
-        corners.append({name: span.start for name, span in computed.items()} if axis else ends)
-    return {name: (corners[0][name], corners[1][name]) for name in corners[0]}
+    sized = at_large_size(graph)
+
+    def needed(axis: int) -> tuple[Span, dict[str, Span]]:
+        core = Span(0, sized.alignment(axis)).shifted(round_up(LARGE_SIDE // 2, sized.alignment(axis)))
+        heads = {out.node: AxisGeometry(stride=sized.strides[axis][out.node]).outputs(core) for out in graph.outputs}
+        return core, sized.trace(axis, heads, set(filter(sized.is_vector, sized.nodes))).computed
+
+    (core, rows), (_, columns) = map(needed, AXES)
+    own_ends = {name: int(core.stop / sized.strides[0].get(name, 1)) for name in rows}
+    return {name: (rows[name].stop - own_ends[name], columns[name].start) for name in rows}
 
 
-def _layer(node: Node, nodes: dict[str, Node], first_column: int, target: Target, quality: str) -> Layer | None:
+def _layer(
+    node: Node, nodes: dict[str, Node], first_column: int, target: Target, arithmetic: Arithmetic
+) -> Layer | None:
     if not node.operation.runs_a_kernel:
         return None
     match node.operation:
         case Conv() as conv:
-            return lower_conv(node, conv, [nodes[name].channels for name in node.inputs], first_column, target, quality)
+            return lower_conv(
+                node, conv, [nodes[name].channels for name in node.inputs], first_column, target, arithmetic
+            )
         case Pointwise(function=function):
             return PointwiseLayer.of(node, function, target)
         case AcrossChannels() as operation:

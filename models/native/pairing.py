@@ -4,8 +4,9 @@
 second term is the same for every output and the third for every pixel. Of each three channels two are paired, which
 keeps the adders and the multipliers equally busy.
 
-That is as accurate as plain products only if all terms are of one size. So weights are scaled to about 1 by input and
-by output, and the kernel scales each pixel's inputs to match. A pixel's result still depends on that pixel alone.
+Weights are scaled to about 1 by input and by output, and the kernel scales each pixel's inputs to match. Even so, every
+output gets the rounding of the pixel's largest input, however little it uses it. That is why only `quality="high"`
+pairs products, and never those of the image's own bands, where one may hold a fill value.
 """
 
 import itertools
@@ -23,7 +24,6 @@ _SHARE_LEFT, _PER_INPUT_VECTOR, _PER_OUTPUT_VECTOR, _PER_PIXEL = 0.76, 10, 8, 20
 _COPY_IN, _COPY_OUT = 8, 14  # for a vector, where there is no transform to copy it anyway
 _BALANCING_ROUNDS = 3
 _SMALL_WEIGHT, _MOST_SMALL_WEIGHTS = 0.02, 0.2  # of any one output. Of normal weights, a sixtieth are that small
-_FACTOR_RANGE = 1e-20
 
 
 class PairedWeights(NamedTuple):
@@ -31,7 +31,7 @@ class PairedWeights(NamedTuple):
 
     balanced: np.ndarray
     gains: np.ndarray
-    factors: np.ndarray  # 0 only for the lanes that fill a source's last vector
+    factors: np.ndarray  # 0 for dead inputs, and for the lanes that fill a source's last vector
     offsets: np.ndarray  # outputs x sums: less the products of the paired weights
 
 
@@ -54,7 +54,7 @@ def pairing_pays(source_channels: Sequence[int], outputs: int, adds_copies: bool
     return cost < sum(source_channels) * output_vectors(plain)
 
 
-def paired(
+def paired_weights(
     weights: np.ndarray, source_channels: Sequence[int], sum_ends: Sequence[int], lanes: int
 ) -> PairedWeights | None:
     """Of outputs x products x inputs. None if sparse: an output would get the rounding of inputs that it ignores."""
@@ -62,7 +62,7 @@ def paired(
         return None
     gains, factors = _row_and_column_sizes(weights.reshape(len(weights), -1))
     factors = factors.reshape(weights.shape[1:])
-    balanced = (weights / _nonzero(gains)[:, None, None] / factors).astype(np.float32)
+    balanced = (weights / _nonzero(gains)[:, None, None] / _nonzero(factors)).astype(np.float32)
     if _is_sparse(balanced.reshape(len(weights), -1)):
         return None
     balanced, factors = (_in_whole_vectors(one, source_channels, lanes) for one in (balanced, factors))
@@ -86,8 +86,8 @@ def _row_and_column_sizes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     squares, rows = np.square(matrix, dtype=np.float64), np.ones(len(matrix))
     for _ in range(_BALANCING_ROUNDS):
         columns = (1 / _nonzero(rows)) @ squares / len(rows)
-        columns = np.maximum(columns / _nonzero(columns.max()), _FACTOR_RANGE**2)
-        rows = squares @ (1 / columns) / len(columns)
+        columns = columns / _nonzero(columns.max())
+        rows = squares @ (1 / _nonzero(columns)) / len(columns)
     return np.sqrt(rows), np.sqrt(columns).astype(np.float32)
 
 

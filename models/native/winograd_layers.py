@@ -14,14 +14,13 @@ from tiler.models.graph import Node
 from tiler.models.native import abi
 from tiler.models.native.conv_parts import CACHED_FLOATS, conv_of, group_sources, in_panels
 from tiler.models.native.layer import Layer, Site, pack_constants
-from tiler.models.native.pairing import paired
+from tiler.models.native.pairing import paired_weights
 from tiler.models.native.target import Target, Tile
-from tiler.models.native.winograd_schemes import EXACT_PATCH, Scheme, scheme
+from tiler.models.native.winograd_schemes import Scheme, scheme
 from tiler.models.operations import Conv
 
 SHALLOW_CHANNELS = 48
 SWEPT_CHANNELS = 128
-PAIRED_BLOCKS = 12  # it takes its weights faster, so more patches must share them
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,8 @@ class WinogradLayer(Layer):
     swept_channels: int
     block_floats: int
     shares_planes: bool  # whether sums take the place of the transformed inputs
-    pairing: tuple[np.ndarray, ...]  # the factors and offsets of paired products, or nothing
+    factors: np.ndarray | None = None  # this and the next are those of paired products
+    offsets: np.ndarray | None = None
 
     @classmethod
     def plain(
@@ -52,7 +52,9 @@ class WinogradLayer(Layer):
         if conv.weights.shape[1] <= SHALLOW_CHANNELS and tile.pixels * tile.vectors > 16 and tile.pixels % 4 == 0:
             # Still enough accumulators, and half the scratch to keep cached.
             tile = tile._replace(pixels=tile.pixels // 2)
-        return cls._of(node, conv, source_channels, first_column, patch, tile, target, _transformed(conv, patch), ())
+        return cls._of(
+            node, conv, source_channels, first_column, patch, tile, target, _transformed(conv, patch), "plain"
+        )
 
     @classmethod
     def paired(
@@ -60,12 +62,13 @@ class WinogradLayer(Layer):
     ) -> WinogradLayer | None:
         """None if its weights do not suit paired products."""
         tile, ends = target.paired_tile, _scheme_of(conv, patch).sum_ends()
-        weights = paired(_transformed(conv, patch), source_channels, ends, target.lanes)
+        weights = paired_weights(_transformed(conv, patch), source_channels, ends, target.lanes)
         if not (tile and weights):
             return None
         node = replace(node, epilogue=replace(node.epilogue, gain=node.epilogue.gain * weights.gains))
-        pairing = weights.factors, in_panels(weights.offsets, 1, tile.outputs(target.lanes))
-        return cls._of(node, conv, source_channels, first_column, patch, tile, target, weights.balanced, pairing)
+        layer = cls._of(node, conv, source_channels, first_column, patch, tile, target, weights.balanced, "paired")
+        offsets = in_panels(weights.offsets, 1, tile.outputs(target.lanes))
+        return replace(layer, factors=weights.factors, offsets=offsets)
 
     @classmethod
     def _of(
@@ -78,13 +81,12 @@ class WinogradLayer(Layer):
         tile: Tile,
         target: Target,
         weights: np.ndarray,
-        pairing: tuple[np.ndarray, ...],
+        way: str,
     ) -> WinogradLayer:
         (rows, columns), panel = conv.taps, tile.outputs(target.lanes)
-        input_vectors = sum(math.ceil(channels / target.lanes) for channels in source_channels)
-        swept = min(round_up(len(weights), panel), SWEPT_CHANNELS) if pairing else panel
-        block_vectors = max(input_vectors, math.ceil(swept / target.lanes)) + bool(pairing)
-        way = "paired" if pairing else "plain"
+        is_paired, input_vectors = way == "paired", sum(math.ceil(one / target.lanes) for one in source_channels)
+        swept = min(round_up(len(weights), panel), SWEPT_CHANNELS) if is_paired else panel
+        block_vectors = max(input_vectors, math.ceil(swept / target.lanes)) + is_paired
         return cls(
             f"winograd:{rows.count}:{rows.stride}:{patch}:{tile}:{way}",
             pack_constants(node, target),
@@ -97,8 +99,7 @@ class WinogradLayer(Layer):
             tile,
             swept,
             block_vectors * _scheme_of(conv, patch).vector_floats(tile.pixels, target.lanes),
-            len(weights) // conv.groups <= panel and not pairing,
-            pairing,
+            len(weights) // conv.groups <= panel and not is_paired,
         )
 
     @property
@@ -126,8 +127,6 @@ class WinogradLayer(Layer):
         """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
         if self.weights.shape[1] < CACHED_FLOATS // 3:
             return 1
-        if self.pairing and self.patch <= EXACT_PATCH:  # larger patches would make its steps, and so all rings, tall
-            return PAIRED_BLOCKS
         return min(max(CACHED_FLOATS // self.block_floats, 8), 16)
 
     @property
@@ -144,7 +143,7 @@ class WinogradLayer(Layer):
         blocks = math.ceil(patches / self.tile.pixels)
         capacity = math.ceil(blocks / math.ceil(blocks / self._blocks)) * self.tile.pixels  # no short last pass
         scratch = [site.scratch + 4 * floats for floats in itertools.accumulate(self._scratch_parts[:-1], initial=0)]
-        groups, (factors, offsets) = len(self.weights), self.pairing or (0, 0)
+        groups = len(self.weights)
         channels = site.node.channels // groups
         calls = []
         for group, weights in enumerate(self.weights):
@@ -162,8 +161,8 @@ class WinogradLayer(Layer):
                     len(vectors),
                     depth,
                     weights,
-                    factors,
-                    offsets,
+                    self.factors,
+                    self.offsets,
                     *geometry,
                     runs,
                     len(runs),

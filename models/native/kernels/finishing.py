@@ -63,9 +63,8 @@ def finish(
     constants, lanes = constants_of(out, channel), out.channels - channel
     to, residual = pixel(out.pixels, y, x) + channel, pixel(out.residual, y, x) + channel
     to_step, residual_step = spacing * out.pixels.step, spacing * out.residual.step
-    if (
-        out.activation == CLAMP and lanes >= LANES and not out.has_residual
-    ):  # the usual case gets a loop without branches
+    # The usual case gets a loop without branches.
+    if out.activation == CLAMP and lanes >= LANES and not out.has_residual:
         for index in range(count):
             store(to + index * to_step, finished(out, constants, CLAMP, load(results + index * step), residual))
         return

@@ -1,6 +1,7 @@
 """The middle of a Winograd convolution: from the planes of transformed inputs to their weighted sums.
 
-Each way gives `prepare(pointer, block)`, and `multiply(pointer, first output channel, blocks)` for one panel.
+Each way gives `prepare(pointer, block)`, and `multiply(pointer, first output channel, blocks)` for the next
+`swept_channels` outputs.
 """
 
 from typing import Any
@@ -74,7 +75,7 @@ def plain(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
 
 
 def paired(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
-    """See pairing.py. A block's last vector holds, by sum and patch, a factor and a term that undo the scaling."""
+    """See pairing.py."""
     pixels, vectors, _ = shape
     zeros, add_outer, _ = register_tile(pixels, vectors)
     add_pair, store_first_chunk, add_later_chunk = paired_tile(pixels, vectors)
@@ -82,7 +83,12 @@ def paired(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
     products, sums = len(transforms.spread) ** 2, transforms.gather.shape[1] ** 2
     plane_floats, vector_floats, panel = pixels * LANES, transforms.vector_floats(pixels, LANES), shape.outputs(LANES)
     pairs, chunk_vectors = len(pair_starts(LANES)), _CHUNK_CHANNELS // LANES
-    starts_pair = -np.isin(np.arange(LANES), pair_starts(LANES)).astype(np.float32)
+    starts_pair = np.isin(np.arange(LANES), pair_starts(LANES)).astype(np.float32)
+
+    @inline
+    def undoing_of(conv: Winograd, block: Pointer, total: int) -> Pointer:
+        """A block's last vector holds, by sum and patch, a factor and a term that undo the scaling."""
+        return block + (conv.block_floats - vector_floats + total * plane_floats)
 
     @inline
     def weighted(source: Pointer, factor: Vector) -> Vector:
@@ -125,7 +131,7 @@ def paired(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
             first, end = products_of(total)
             # What the largest input becomes: best both where inputs are alike, and where a pair of them stands out.
             largest = square_root(square_root(splat((end - first) * conv.vector_count * LANES)))
-            undoing = start + (conv.block_floats - vector_floats + total * plane_floats)
+            undoing = undoing_of(conv, start, total)
             measure(conv, start, total, sizes)
             for at in range(0, plane_floats, LANES):
                 size = max_across(load(sizes + at))
@@ -134,7 +140,7 @@ def paired(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
                 store(undoing + at, where(size == 0.0, 0.0, bounded * (1.0 / largest)))
             scale(conv, start, total, scales, crossed)
             for at in range(0, plane_floats, LANES):
-                term = where(lane_numbers() == 0.0, 1.0, sum_across(load(crossed + at) * mask))
+                term = where(lane_numbers() == 0.0, 1.0, 0.0 - sum_across(load(crossed + at) * mask))
                 store(undoing + at, load(undoing + at) * term)
 
     @inline
@@ -157,7 +163,7 @@ def paired(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
         (first, end), offsets = products_of(total), conv.offsets + (channel * sums + total * panel)
         for block in range(blocks):
             start, to = conv.transformed + block * conv.block_floats, out + block * conv.block_floats
-            undoing = start + (conv.block_floats - vector_floats + total * plane_floats)
+            undoing = undoing_of(conv, start, total)
             weights, product, index, is_first = weights_of(conv, total, channel), first, 0, True
             while product < end:
                 tile = zeros()

@@ -109,10 +109,9 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: 
         """Straight from registers, for a whole vector of channels and a cheap activation."""
         conv, results = pointer[0], stack_vectors(patch_outputs)
         out = conv.out
-        constants, activation = (
-            constants_of(out, channel),
-            CLAMP if out.activation == CLAMP else LEAKY if out.activation else NONE,
-        )
+        constants = constants_of(out, channel)
+        # Spelt out, so that the compiler leaves out the costly ones.
+        activation = CLAMP if out.activation == CLAMP else LEAKY if out.activation == LEAKY else NONE
         for at in range(run.length):
             gather_patch(source + at * LANES, results, patch * LANES)
             for row in range(patch):
