@@ -112,9 +112,8 @@ def print_means(reports: dict[str, Any]) -> None:
         speeds = [statistics.median(one["speed_by_round"]) for one in ours if one.get("speed_by_round")]
         if len(speeds) > 1:
             mean = statistics.geometric_mean(speeds)
-            print(
-                f"{name}: {mean:.2f}x as the geometric mean of {len(speeds)} of {len(reports)} workloads, and at least {min(speeds):.2f}x."
-            )
+            among = f"{len(speeds)} of {len(reports)} workloads"
+            print(f"{name}: {mean:.2f}x as the geometric mean of {among}, and at least {min(speeds):.2f}x.")
 
 
 def is_acceptable(contender: dict[str, Any]) -> bool:

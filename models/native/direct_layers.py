@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tiler.geometry import Span, round_up
-from tiler.models.epilogue import Epilogue
+from tiler.models.epilogue import ACTIVATIONS, Epilogue
 from tiler.models.graph import Node
 from tiler.models.native import abi
 from tiler.models.native.conv_parts import CACHED_FLOATS, conv_of, group_sources, in_panels
@@ -153,7 +153,11 @@ class SlicedLayer(DirectLayer):
         whole, calls = self.destination(site), []
         for index, ((source, first, count), (weights,)) in enumerate(zip(self.slices, self.weights, strict=True)):
             out = whole._replace(has_residual=True, residual=whole.pixels) if index else whole
-            out = out._replace(constants=self.only_gain, activation=0) if index + 1 < len(self.slices) else out
+            out = (
+                out._replace(constants=self.only_gain, activation=ACTIVATIONS.index("clamp"))
+                if index + 1 < len(self.slices)
+                else out
+            )
             view = site.view(site.node.inputs[source]).moved(channels=first)
             calls.append(self._call(out, [(view, count)], rows.walk, columns.walk, weights))
         return calls

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from tiler.geometry import Box, round_up
-from tiler.models.epilogue import ACTIVATIONS
+from tiler.models.epilogue import ACTIVATIONS, Epilogue
 from tiler.models.graph import Node
 from tiler.models.native.abi import Destination, View
 from tiler.models.native.target import Target
@@ -78,7 +78,7 @@ class Layer:
             channels or node.channels,
             self.constants[:, first_channel:],
             self.constants.shape[1],
-            ACTIVATIONS.index(epilogue.activation),
+            ACTIVATIONS.index(_with_bounds(epilogue).activation),
             epilogue.residual is not None,
             residual,
         )
@@ -87,6 +87,13 @@ class Layer:
 def pack_constants(node: Node, target: Target) -> np.ndarray:
     """With a spare vector, so that a load from any channel stays inside."""
     packed = np.zeros((len(node.epilogue.constants), round_up(node.channels, target.lanes) + target.lanes), np.float32)
-    for row, constant in zip(packed, node.epilogue.constants, strict=True):
+    for row, constant in zip(packed, _with_bounds(node.epilogue).constants, strict=True):
         row[: node.channels] = constant
     return packed
+
+
+def _with_bounds(epilogue: Epilogue) -> Epilogue:
+    """No activation is a clamp without limits, which kernels have a fast way for."""
+    return (
+        replace(epilogue, activation="clamp", low=-np.inf, high=np.inf) if epilogue.activation == "none" else epilogue
+    )

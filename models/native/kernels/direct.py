@@ -1,7 +1,9 @@
 """Direct convolution. Weights are [panel of output channels][source][row tap][column tap][channel][panel]."""
 
+import math
+
 from tiler.models.native.abi import Convolution, RowTaps
-from tiler.models.native.kernels.finishing import finish, pixel
+from tiler.models.native.kernels.finishing import finish, is_plain_tile, pixel, tile_finisher
 from tiler.models.native.kernels.registers import register_tile
 from tiler.models.native.kernels.simd import prefetch, stack_vectors
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, inline, kernel, phase
@@ -16,10 +18,14 @@ def build(pixels: int, vectors: int, split: int) -> Kernel:
     zeros, add_outer, spill = register_tile(pixels, vectors, split)
     panel, tile_vectors = vectors * LANES // split, pixels * vectors
 
+    finish_tile = tile_finisher(pixels, math.ceil(vectors / split), spill)
+
     @phase
     def multiply(
-        pointer: Pointer, first_row: int, x: int, weights: Pointer, upcoming: Pointer, results: Pointer
-    ) -> None:
+        pointer: Pointer, first_row: int, y: int, x: int, first_channel: int, upcoming: Pointer, results: Pointer
+    ) -> bool:
+        """Whether it could store the tile, and so left nothing in `results`."""
+        weights = pointer[0].weights + first_channel * pointer[0].depth
         sums = zeros()
         for index in range(pointer[0].source_count):
             source = pointer[0].sources[index]
@@ -33,7 +39,11 @@ def build(pixels: int, vectors: int, split: int) -> Kernel:
                         sums = add_outer(sums, start + channel, source.pixels.step, weights)
                         weights = weights + split * panel
                     start = start + source.spacing
+        if panel % LANES == 0 and is_plain_tile(pointer[0].out, x + pixels, first_channel + panel):
+            finish_tile(pointer[0].out, sums, y, x, first_channel)
+            return True
         spill(sums, results, pixels * LANES)
+        return False
 
     @phase
     def fill_panel(pointer: Pointer, y: int, start: int, stop: int, first_channel: int) -> None:
@@ -43,7 +53,8 @@ def build(pixels: int, vectors: int, split: int) -> Kernel:
         weights = conv.weights + first_channel * conv.depth
         for x in range(start, stop, pixels):
             upcoming = weights + (panel + x // pixels % vectors * LANES) * conv.depth  # a share of the next panel
-            multiply(pointer, first_row, x, weights, upcoming, results)
+            if multiply(pointer, first_row, y, x, first_channel, upcoming, results):
+                continue
             for lane in range(0, min(panel, conv.out.channels - first_channel), LANES):
                 finish(conv.out, results + lane * pixels, LANES, y, x, min(pixels, stop - x), 1, first_channel + lane)
 

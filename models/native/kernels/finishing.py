@@ -8,7 +8,7 @@ from tiler.models.native.kernels.maths import gelu, sigmoid
 from tiler.models.native.kernels.simd import at_least, at_most, fma, load, stack_vectors, store, store_first, where
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, Vector, inline, kernel, phase
 
-NONE, CLAMP, LEAKY, HARDSWISH, SIGMOID, SILU, GELU = range(len(ACTIVATIONS))
+CLAMP, LEAKY, HARDSWISH, SIGMOID, SILU, GELU = range(1, len(ACTIVATIONS))  # "none" arrives as a clamp
 
 
 @inline
@@ -20,8 +20,6 @@ def pixel(view: View, y: int, x: int) -> Pointer:
 def _activate(activation: int, x: Vector, low: Vector, high: Vector) -> Vector:
     if activation == CLAMP:
         return at_most(at_least(x, low), high)
-    if activation == NONE:
-        return x
     if activation == LEAKY:
         return where(x < 0.0, x * low, x)
     if activation == HARDSWISH:
@@ -74,6 +72,33 @@ def finish(
             store(to + index * to_step, value)
         else:
             store_first(to + index * to_step, value, lanes)
+
+
+@inline
+def is_plain_tile(out: Destination, end_x: int, end_channel: int) -> bool:
+    """Whether a register tile that ends there is all wanted, and takes only a clamp."""
+    return out.activation == CLAMP and end_x <= out.stop and end_channel <= out.channels
+
+
+def tile_finisher(pixels: int, vectors: int, spill: Any) -> Any:
+    """`finish` for a plain tile. It is unrolled, so the sums never leave their registers."""
+    count = pixels * vectors
+
+    @inline
+    def finish_tile(out: Destination, sums: Any, y: int, x: int, first_channel: int) -> None:
+        results = stack_vectors(count)
+        spill(sums, results, pixels * LANES)
+        for index in range(vectors):
+            channel = first_channel + index * LANES
+            constants = constants_of(out, channel)
+            to, residual = pixel(out.pixels, y, x) + channel, pixel(out.residual, y, x) + channel
+            for at in range(pixels):
+                value = load(results + (index * pixels + at) * LANES)
+                store(
+                    to + at * out.pixels.step, finished(out, constants, CLAMP, value, residual + at * out.residual.step)
+                )
+
+    return finish_tile
 
 
 def lanewise_kernel(record: type, compute: Any, pixels: int) -> Kernel:

@@ -9,7 +9,7 @@ after plane i is last read, so with one panel the two share memory, which then s
 """
 
 from tiler.models.native.abi import PatchRun, View, Winograd
-from tiler.models.native.kernels.finishing import CLAMP, LEAKY, NONE, constants_of, finish, finished, pixel
+from tiler.models.native.kernels.finishing import CLAMP, LEAKY, constants_of, finish, finished, pixel
 from tiler.models.native.kernels.plane_sums import paired, plain
 from tiler.models.native.kernels.registers import linear_map
 from tiler.models.native.kernels.simd import load, prefetch, splat, stack_vectors, store
@@ -111,7 +111,7 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: 
         out = conv.out
         constants = constants_of(out, channel)
         # Spelt out, so that the compiler leaves out the costly ones.
-        activation = CLAMP if out.activation == CLAMP else LEAKY if out.activation == LEAKY else NONE
+        activation = CLAMP if out.activation == CLAMP else LEAKY
         for at in range(run.length):
             gather_patch(source + at * LANES, results, patch * LANES)
             for row in range(patch):
