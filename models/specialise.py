@@ -13,6 +13,7 @@ from tiler.geometry import AXES, AXIS_NAMES, Size, Span
 from tiler.models.axis_maps import SAME_PIXEL, AxisMap
 from tiler.models.formula import Evaluator, Formula
 from tiler.models.graph import Graph, Node
+from tiler.models.operations import Conv, Pad
 
 MAX_PADDING = 1024
 
@@ -36,7 +37,9 @@ class SizedGraph:
         for node in graph.nodes:
             rows, columns = map(evaluate, node.size or (1, 1))
             self.sizes[node.name] = rows, columns
-            self.nodes[node.name] = node = replace(node, operation=_with_numbers(node.operation, evaluate))
+            inputs = tuple(map(self._unpadded, node.inputs)) if isinstance(node.operation, Conv) else node.inputs
+            node = replace(node, operation=_with_numbers(node.operation, evaluate), inputs=inputs)
+            self.nodes[node.name] = node
             source = self.sizes[(node.inputs or [node.name])[0]]
             self._maps[node.name] = [node.operation.axis_map(a, source[a], (rows, columns)[a]) for a in AXES]
         self.image = self.nodes[graph.image.name]
@@ -69,6 +72,15 @@ class SizedGraph:
                 needed = needed.hull(_clipped(needed, self.sizes[operand][axis]))
                 addressed[operand] = needed.hull(addressed.get(operand, needed))
         return Trace(dict(reversed(computed.items())), addressed)
+
+    def _unpadded(self, name: str) -> str:
+        """U-Nets pad to a skip connection's size, which mostly adds nothing and would only cost a copy."""
+        node = self.nodes[name]
+        pad = node.operation
+        if not (isinstance(pad, Pad) and pad.runs_a_kernel and node.epilogue.is_identity):
+            return name
+        adds_nothing = (pad.pads, pad.strides, self.sizes[name]) == ((0, 0), (1, 1), self.sizes[node.inputs[0]])
+        return node.inputs[0] if adds_nothing else name
 
     def _strides(self, axis: int) -> dict[str, Fraction]:
         """Image pixels per pixel of each map."""

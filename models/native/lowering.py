@@ -13,7 +13,7 @@ from tiler.models.native.pixel_layers import AcrossChannelsLayer, PointwiseLayer
 from tiler.models.native.sampling_layers import SamplingLayer
 from tiler.models.native.target import Target
 from tiler.models.native.winograd_schemes import EXACT_PATCH, FAST_PATCH
-from tiler.models.operations import AcrossChannels, Conv, Pointwise
+from tiler.models.operations import AcrossChannels, Conv, Pad, Pointwise
 from tiler.models.reach import LARGE_SIDE, at_large_size, derive_geometry
 from tiler.models.rewrites import optimise
 
@@ -80,6 +80,8 @@ def _layer(
 
 def _without_packed_arrays(node: Node) -> Node:
     operation = node.operation
+    if isinstance(operation, Pad):  # whether it can be skipped depends on its epilogue
+        return node
     if isinstance(operation, Conv):
         operation = replace(operation, weights=np.empty((0, *operation.weights.shape[1:])))
     epilogue = Epilogue(residual=node.epilogue.residual, activation=node.epilogue.activation)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,6 +40,8 @@ class _Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SamplingLayer(Layer):
+    run: int  # neighbouring output pixels that are also neighbours in the source, and fit in one vector
+
     @classmethod
     def of(cls, node: Node, target: Target) -> SamplingLayer:
         match node.operation:
@@ -49,7 +52,11 @@ class SamplingLayer(Layer):
                 variant = f"sum:{TAPS[interpolation.mode]}"
             case _:
                 variant = "copy:1"
-        return cls(f"resample:{variant}", pack_constants(node, target))
+        block = node.operation.block[1] if isinstance(node.operation, DepthToSpace) else 1
+        run = block if node.channels <= target.lanes // max(block, 2) and not node.epilogue.residual else 1
+        constants = pack_constants(node, target)
+        constants[:, : run * node.channels] = np.tile(constants[:, : node.channels], run)
+        return cls(f"resample:{variant}", constants, run)
 
     def calls(self, site: Site) -> list[abi.Resample]:
         rows, columns = (_table(site, axis) for axis in AXES)
@@ -64,7 +71,21 @@ class SamplingLayer(Layer):
                     out, source, row_samples, rows.indices.shape[1], column_samples, columns.indices.shape[1], fill
                 )
             )
-        return calls
+        return self._in_runs(calls[0]) if self.run > 1 else calls
+
+    def _in_runs(self, call: abi.Resample) -> list[abi.Resample]:
+        """Copies each whole run as one pixel of more channels, and the pixels at both ends singly."""
+        out, run = call.out, self.run
+        first, end = math.ceil(out.start / run), out.stop // run
+        if first >= end or out.pixels.step != out.channels:
+            return [call]
+        samples = call.columns.array[first * run - call.columns.first :: run].copy()
+        runs = out._replace(pixels=out.pixels.every(run), start=first, stop=end, channels=run * out.channels)
+        ends = out._replace(stop=first * run), out._replace(start=end * run)
+        return [
+            call._replace(out=runs, columns=abi.Table(samples, first)),
+            *(call._replace(out=one) for one in ends if one.start < one.stop),
+        ]
 
 
 def _samples(table: _Table, rows: np.ndarray | int, offsets: np.ndarray | int, first_output: int) -> abi.Table:
