@@ -77,14 +77,14 @@ def compile_for(cases):
 
 
 def convolutions(x):
-    for channels in (1, 7, 16, 29, 48, 64, 100):  # every register tile, whole and ragged
+    for channels in (1, 7, 16, 23, 29, 48, 64, 100):  # every register tile, whole and ragged
         case(f"direct to {channels}", conv(x, channels))
         case(f"1x1 to {channels}", conv(image(19), channels, 1))
         for kernel, stride in ((3, 1), (5, 1), (7, 1), (3, 2)):
             case(f"winograd {kernel} stride {stride} to {channels}", conv(image(35), channels, kernel, stride))
-    for channels in (3, 8, 13, 22):  # and those that split their lanes
-        case(f"direct to {channels}, split", conv(image(20), channels, (1, 3)))
-        case(f"winograd 3 stride 1 to {channels}, split", conv(image(36), channels))
+    for channels in (1, 3, 6, 8, 11, 13, 22, 40, 80):  # and those that split their lanes
+        case(f"direct to {channels}, split", conv(image(24), channels, (1, 3)))
+        case(f"winograd 3 stride 1 to {channels}, split", conv(image(40), channels))
     case("winograd 5 split, of parts", conv(concat(conv(x, 6), conv(x, 18)), 6, 5))
     case("1x1 split, in slices", conv(image(17000), 7, 1), size=(2, 9))
     case("grouped and split", conv(image(48), 12, group=2))
@@ -174,6 +174,16 @@ def pools(x):
         case(f"average pool {name} with padding", pool(x, "Average", count_include_pad=1, **options), size=(22, 29))
 
 
+DOUBLED_OR_NEARLY = {
+    "doubled": lambda x: resize(x, 2).Relu() * 2 + 1,
+    "doubled twice": lambda x: resize(x, (4, 2)),
+    "tripled": lambda x: resize(x, (2, 3)),
+    "doubled out of step": lambda x: resize(x, 2, "nearest", "asymmetric", nearest_mode="ceil"),
+    "doubled between corners": lambda x: resize(x, 4, "nearest", "align_corners"),
+    "doubled and added to": lambda x: resize(x, 2) + resize(x, 2, "linear"),
+}
+
+
 def resizes(x):
     for mode, coordinates in itertools.product(("nearest", "linear", "cubic"), COORDINATE_MODES):
         source = image(5, opset=11) if coordinates == "tf_half_pixel_for_nn" else x
@@ -186,6 +196,15 @@ def resizes(x):
     for rounding in ("floor", "ceil", "round_prefer_ceil"):
         for coordinates, scale in (("asymmetric", (2, 4)), ("half_pixel", (0.5, 3)), ("asymmetric", 1.3)):
             case(f"resize {rounding} {scale}", resize(x, scale, "nearest", coordinates, nearest_mode=rounding))
+    coarse, fine = conv(pool(x), 19), conv(x, 9)
+    for name, doubled in DOUBLED_OR_NEARLY.items():
+        case(f"winograd on pixels {name}", conv(doubled(conv(x, 18)), 21), size=(9, 11))
+    for order, parts in {"first": "dff", "last": "fd", "between": "fdf", "around": "dfd"}.items():
+        joined = concat(*(resize_like(coarse, x) if part == "d" else fine for part in parts))
+        for size in ((22, 28), (22, 29), (23, 28)):
+            case(f"winograd on doubled pixels {order}, {size}", conv(conv(joined, 40), 16), size=size)
+    for name, options in {"valid": {"pads": 0}, "dilated": {"dilation": 2}, "grouped": {"group": 2}}.items():
+        case(f"winograd {name} on doubled pixels", conv(resize(conv(x, 36), 2), 20, **options), size=(9, 11))
     case("resize cubic without the outside", resize(x, 2, "cubic", exclude_outside=1, cubic_coeff_a=-0.5))
     case("resize linear by 1.7", resize(x, 1.7, "linear"))
     case("resize along named axes", x.Resize(None, [3.0, 2.0], axes=[3, 2], mode="linear"))

@@ -16,10 +16,11 @@ from tests.graphs import conv, image, model
 from tests.operation_cases import CASES, compile_for, kernel_names
 from tests.oracle import assert_matches_onnxruntime
 from tests.random_graphs import examples_with
+from tests.targets import use_target
 from tiler.models.native.layer import Layer
 from tiler.models.native.library import compile_kernels
 from tiler.models.native.rings import Ring
-from tiler.models.native.target import TARGETS, host_target, runnable_targets
+from tiler.models.native.target import TARGETS, host_target
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 # Every way of addressing memory, in few kernels.
@@ -87,11 +88,12 @@ def test_this_cpu(kernels):
     output_of(in_child(f"guards.install(); run_cases({cases}); run_random_graphs({settings().max_examples})"))
 
 
-@pytest.mark.parametrize("target", ["avx2", "sse"])
-def test_other_instruction_sets(target):
-    if target not in runnable_targets() or target == host_target().name:
-        pytest.skip(f"this CPU does not run {target}, or the other tests already use it")
-    output_of(in_child("guards.install(); run_cases(SAMPLE)", TILER_TARGET=target))
+@pytest.mark.parametrize("target", ["avx512", "avx2", "sse"])
+def test_other_instruction_sets(target, monkeypatch):
+    if TARGETS[target].tiles == host_target().tiles:
+        pytest.skip("the other tests use these kernels")
+    use_target(target, monkeypatch)
+    output_of(in_child("guards.install(); run_cases(SAMPLE)"))
 
 
 @pytest.mark.parametrize(("fault", "sign"), [("stale", "nan location mismatch"), ("store", "stored outside")])

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+import tiler
 from tests.graphs import image, model
 from tests.operation_cases import CASES, kernel_names
 from tests.oracle import assert_matches_onnxruntime
+from tiler.models.native import winograd_layers
 from tiler.models.native.conv_layers import WINOGRAD_CHANNELS
 from tiler.models.native.target import TARGETS
 from tiler.models.onnx_import.builder import RULES
@@ -28,6 +30,19 @@ def test_every_scheme_and_register_tile_has_a_case(target):
         assert sum(name.startswith(method) for name in used) >= sum(tile.split == 1 for tile in target.tiles)
     for tile in target.tiles:
         assert f"direct:{tile}" in used
+
+
+@pytest.mark.parametrize(
+    ("name", "channels_skipped"),
+    [("pixels doubled", 0), ("doubled pixels first, (22, 28)", 19), ("doubled pixels around, (22, 28)", 19)],
+)
+def test_products_of_doubled_pixels_are_left_out(name, channels_skipped, kernels, monkeypatch):
+    ranges, find = [], winograd_layers.undoubled_vectors
+    monkeypatch.setattr(winograd_layers, "undoubled_vectors", lambda *given: ranges.append(find(*given)) or ranges[-1])
+    case = CASES[f"winograd on {name}"]
+    tiler.eager(case.proto, np.zeros(case.shape, np.float32))
+    assert ranges[0].first_channel == channels_skipped
+    assert (ranges[0].end > ranges[0].first) == bool(channels_skipped)
 
 
 def test_a_quotient_that_is_whole_stays_whole():

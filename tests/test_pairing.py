@@ -8,7 +8,8 @@ from tests.children import output_of, start
 from tests.graphs import concat, conv, image, model, noise
 from tests.operation_cases import kernel_names
 from tests.oracle import TOLERANCE, assert_close, assert_same_bytes, core_near
-from tiler.models.native.target import TARGETS, runnable_targets
+from tests.targets import use_target
+from tiler.models.native.target import TARGETS
 
 BANDS = 256
 WEIGHTS, PIXELS = noise(BANDS, BANDS), noise(9, 20, BANDS)
@@ -70,9 +71,7 @@ def check_layer(name):
 
 @pytest.fixture
 def zen5(monkeypatch):
-    if "zen5" not in runnable_targets():
-        pytest.skip("this CPU has no AVX-512")
-    monkeypatch.setenv("TILER_TARGET", "zen5")
+    use_target("zen5", monkeypatch)
 
 
 def test_each_kind_of_layer_between_guards(zen5):

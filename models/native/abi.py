@@ -14,6 +14,8 @@ Doubles = Annotated[Any, "pointer", np.float64]
 Integers = Annotated[Any, "pointer", np.int32]
 RowTable = Annotated[Any, "pointer", Floats]
 
+FLOOR = 0  # in the place of "none": a clamp with no upper bound, scale or shift, as for ReLU or no activation at all
+
 
 class View(NamedTuple):
     """Pixel (y, x) starts at `rows[y] + offset + x * step`."""
@@ -36,38 +38,35 @@ class Destination(NamedTuple):
     start: int  # columns
     stop: int
     channels: int
+    room: int  # the channels, and any padding after them, which may be stored to
     constants: Floats  # a row for each of Epilogue.constants
     pitch: int  # of those rows
-    activation: int  # an index into ACTIVATIONS
+    activation: int  # FLOOR, or an index into ACTIVATIONS
     has_residual: int
     residual: View
 
 
-class RowTaps(NamedTuple):
-    """Output row `i * period + phase` reads `length` rows, `spacing` apart, from `i * stride + first`."""
+class RowWalk(NamedTuple):
+    """The taps of output row `i * period + phase` count from the input's row `i * stride`."""
 
-    length: int
-    first: int
-    spacing: int
     stride: int
     period: int
     phase: int
 
 
-class ColumnTaps(NamedTuple):
-    """Output column x reads `length` runs, `spacing` apart, from the view's pixel x."""
+class TapRun(NamedTuple):
+    """Taps in one row. Output column x reads them from the view's pixel x on."""
 
     pixels: View
-    length: int
-    spacing: int
-    weights: int  # per run and output channel
+    row: int
+    weights: int  # per output channel
 
 
 class Convolution(NamedTuple):
     out: Destination
-    rows: RowTaps
-    sources: Annotated[Any, "pointer", ColumnTaps]
-    source_count: int
+    rows: RowWalk
+    runs: Annotated[Any, "pointer", TapRun]
+    run_count: int
     weights: Floats
     depth: int  # weights per output channel
     sweep: int  # columns that share one pass over the weights
@@ -88,11 +87,18 @@ class ChannelVector(NamedTuple):
     channels: int
 
 
+class VectorRange(NamedTuple):
+    first: int
+    end: int
+    first_channel: int
+
+
 class Winograd(NamedTuple):
     out: Destination
     vectors: Annotated[Any, "pointer", ChannelVector]
     vector_count: int
     depth: int  # input channels
+    undoubled: VectorRange  # see doubling.py
     weights: Floats
     factors: Floats  # this and the next are for paired products: see PairedWeights
     offsets: Floats

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tiler.geometry import round_up
 from tiler.models.graph import Node
+from tiler.models.native.conv_parts import Convolving
 from tiler.models.native.direct_layers import SLICE_FLOATS, DirectLayer, SlicedLayer
 from tiler.models.native.layer import Layer
 from tiler.models.native.pairing import pairing_pays
@@ -28,12 +29,14 @@ class Arithmetic(NamedTuple):
 def lower_conv(
     node: Node, conv: Conv, source_channels: Sequence[int], first_column: int, target: Target, arithmetic: Arithmetic
 ) -> Layer:
-    """`first_column` is the first that a typical core needs of the node."""
     outputs, inputs = len(conv.weights) // conv.groups, conv.weights.shape[1]
     if conv.groups > 1 and inputs == outputs == 1 and not conv.group_starts:
         return DirectLayer.depthwise(node, conv, target)
     source_channels = [inputs] if conv.groups > 1 else source_channels
-    tile = _best_tile(outputs, source_channels, target)
+    job, tile = (
+        Convolving(node, conv, source_channels, first_column, target),
+        _best_tile(outputs, source_channels, target),
+    )
     rows, columns = conv.taps
     is_square = (rows.count, rows.stride) == (columns.count, columns.stride) and not conv.transposed
     is_even = rows.stride == 1 or rows.dilation == columns.dilation == 1
@@ -43,23 +46,25 @@ def lower_conv(
         patch = arithmetic.patch if saves else 1
         fits_kernel = conv.groups == 1 and (saves or (rows.count <= MAX_GATHERED_TAPS and not is_deep))
         pairs = arithmetic.may_pair and fits_kernel and pairing_pays(source_channels, outputs, not saves, tile, target)
-        if pairs and (layer := WinogradLayer.paired(node, conv, source_channels, first_column, patch, target)):
+        if pairs and (layer := WinogradLayer.paired(job, patch)):
             return layer
         if saves:
-            return WinogradLayer.plain(node, conv, source_channels, first_column, patch, tile, target)
+            return WinogradLayer.plain(job, patch, tile)
     if conv.groups == 1 and not conv.transposed and is_deep:
-        return SlicedLayer.of(node, conv, source_channels, tile, target)
-    return DirectLayer.dense(node, conv, source_channels, tile, target)
+        return SlicedLayer.of(job, tile)
+    return DirectLayer.dense(job, tile)
 
 
 def _best_tile(outputs: int, source_channels: Sequence[int], target: Target) -> Tile:
     def cost(tile: Tile) -> float:
-        """A tile one vector wide needs a load for every multiplication, and so runs slower."""
-        return round_up(outputs, tile.outputs(target.lanes)) * (1.3 if tile.vectors == 1 else 1)
+        """A tile one vector wide needs a load for every multiplication, and a split one must be folded."""
+        slowdown = (1.3 if tile.vectors == 1 else 1) * (1.08 if tile.split > 1 else 1)
+        return round_up(outputs, tile.outputs(target.lanes)) * slowdown
 
     def suits(tile: Tile) -> bool:
+        panel = tile.outputs(target.lanes)
         is_even = not any(channels % tile.split for channels in source_channels)
         is_worth_folding = sum(source_channels) >= target.lanes
-        return tile.split == 1 or (is_even and is_worth_folding and outputs <= tile.outputs(target.lanes))
+        return tile.split == 1 or (is_even and is_worth_folding and (outputs <= panel or panel % target.lanes == 0))
 
     return min(filter(suits, target.tiles), key=cost)

@@ -1,13 +1,28 @@
 """What all methods of convolution share."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from tiler.geometry import round_up
+from tiler.models.graph import Node
 from tiler.models.native import abi
 from tiler.models.native.layer import Site
+from tiler.models.native.target import Target
 from tiler.models.operations import Conv
 
 CACHED_FLOATS = 96 << 10  # what stays in the second-level cache beside the rows that stream through it
+
+
+class Convolving(NamedTuple):
+    """A convolution that is to become a layer."""
+
+    node: Node
+    conv: Conv
+    source_channels: Sequence[int]  # of one group
+    first_column: int  # that a typical core needs of the node
+    target: Target
 
 
 def in_panels(weights: np.ndarray, groups: int, panel: int, split: int = 1) -> np.ndarray:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tiler.geometry import Span, round_up
-from tiler.models.epilogue import ACTIVATIONS, Epilogue
+from tiler.models.epilogue import Epilogue
 from tiler.models.graph import Node
 from tiler.models.native import abi
-from tiler.models.native.conv_parts import CACHED_FLOATS, conv_of, group_sources, in_panels
+from tiler.models.native.conv_parts import CACHED_FLOATS, Convolving, conv_of, group_sources, in_panels
 from tiler.models.native.layer import Layer, Site, pack_constants
 from tiler.models.native.target import Target, Tile
 from tiler.models.operations import Conv, Taps
@@ -27,20 +26,21 @@ class _Phase(NamedTuple):
     """A transposed convolution is an ordinary one for each remainder of its outputs modulo the stride."""
 
     taps: list[int]
-    walk: abi.RowTaps
+    offsets: list[int]  # of the inputs that they read
+    walk: abi.RowWalk
 
 
 def _phases(taps: Taps, transposed: bool, pad: int) -> list[_Phase]:
     """By the remainder of output plus padding, so that weights can be packed before the padding is known."""
     if not transposed:
-        return [_Phase(list(range(taps.count)), abi.RowTaps(taps.count, -pad, taps.dilation, taps.stride, 1, 0))]
+        used = list(range(taps.count))
+        return [_Phase(used, [tap * taps.dilation - pad for tap in used], abi.RowWalk(taps.stride, 1, 0))]
     phases = []
     for remainder in range(taps.stride):
         used = [tap for tap in range(taps.count) if tap * taps.dilation % taps.stride == remainder]
         phase = (remainder - pad) % taps.stride
-        first = (phase + pad - used[0] * taps.dilation) // taps.stride if used else 0
-        spacing = -taps.dilation // math.gcd(taps.dilation, taps.stride)
-        phases.append(_Phase(used, abi.RowTaps(len(used), first, spacing, 1, taps.stride, phase)))
+        offsets = [(phase + pad - tap * taps.dilation) // taps.stride for tap in used]
+        phases.append(_Phase(used, offsets, abi.RowWalk(1, taps.stride, phase)))
     return phases
 
 
@@ -57,7 +57,8 @@ class DirectLayer(Layer):
     unrolled_taps: int  # of a depthwise kernel, and 0 for a dense one
 
     @classmethod
-    def dense(cls, node: Node, conv: Conv, source_channels: Sequence[int], tile: Tile, target: Target) -> DirectLayer:
+    def dense(cls, job: Convolving, tile: Tile) -> DirectLayer:
+        node, conv, source_channels, _, target = job
         packed = []
         for weights in _phase_weights(conv):
             parts = np.split(weights, np.cumsum(source_channels)[:-1], axis=3)
@@ -95,33 +96,32 @@ class DirectLayer(Layer):
                     self.destination(site, group * channels, channels),
                     group_sources(site, group, len(weights)),
                 )
-                calls.append(self._call(out, views, rows.walk, columns.walk, own))
+                calls.append(self._call(out, views, rows, columns, own))
         return calls
 
     def _call(
         self,
         out: abi.Destination,
         views: list[tuple[abi.View, int]],
-        rows: abi.RowTaps,
-        columns: abi.RowTaps,
+        rows: _Phase,
+        columns: _Phase,
         weights: np.ndarray,
     ) -> abi.Convolution:
-        start, stop = (-((columns.phase - end) // columns.period) for end in (out.start, out.stop))
-        pixels, residual = (view.moved(columns.phase).every(columns.period) for view in (out.pixels, out.residual))
-        sources = []
+        stride, period, phase = columns.walk
+        start, stop = (-((phase - end) // period) for end in (out.start, out.stop))
+        pixels, residual = (view.moved(phase).every(period) for view in (out.pixels, out.residual))
+        runs = []
         for view, depth in views:
-            strided, spacing = view.moved(columns.first).every(columns.stride), columns.spacing * view.step
-            if self.unrolled_taps:
-                runs, length = columns.length // self.unrolled_taps, self.unrolled_taps
-            elif spacing == depth:  # matters where there are few channels
-                runs, length = 1, columns.length * depth
-            else:
-                runs, length = columns.length, depth
-            sources.append(abi.ColumnTaps(strided, runs, spacing, length))
-        depth = rows.length * sum(source.length * source.weights for source in sources)
+            # Adjacent pixels make one run, which matters where they have few channels.
+            are_adjacent = view.step == depth and all(b - a == 1 for a, b in itertools.pairwise(columns.offsets))
+            taps = self.unrolled_taps or (max(len(columns.taps), 1) if are_adjacent else 1)
+            starts = [view.moved(offset).every(stride) for offset in columns.offsets[::taps]]
+            length = self.unrolled_taps or taps * depth
+            runs += [abi.TapRun(first, row, length) for row in rows.offsets for first in starts]
+        depth = sum(run.weights for run in runs)
         sweep = round_up(max(CACHED_FLOATS // (2 * depth + 1), 96), self.pixel_reach)
         out = out._replace(pixels=pixels, residual=residual, start=start, stop=stop)
-        return abi.Convolution(out, rows, sources, len(sources), weights, depth, sweep)
+        return abi.Convolution(out, rows.walk, runs, len(runs), weights, depth, sweep)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +132,8 @@ class SlicedLayer(DirectLayer):
     only_gain: np.ndarray  # the constants for all but the last
 
     @classmethod
-    def of(cls, node: Node, conv: Conv, source_channels: Sequence[int], tile: Tile, target: Target) -> SlicedLayer:
+    def of(cls, job: Convolving, tile: Tile) -> SlicedLayer:
+        node, conv, source_channels, _, target = job
         panel, (weights,), slices, packed = tile.outputs(target.lanes), _phase_weights(conv), [], []
         most = round_up(max(SLICE_FLOATS // (panel * conv.weights[0, 0].size), 1), 8)
         for source, own in enumerate(np.split(weights, np.cumsum(source_channels)[:-1], axis=3)):
@@ -153,11 +154,7 @@ class SlicedLayer(DirectLayer):
         whole, calls = self.destination(site), []
         for index, ((source, first, count), (weights,)) in enumerate(zip(self.slices, self.weights, strict=True)):
             out = whole._replace(has_residual=True, residual=whole.pixels) if index else whole
-            out = (
-                out._replace(constants=self.only_gain, activation=ACTIVATIONS.index("clamp"))
-                if index + 1 < len(self.slices)
-                else out
-            )
+            out = out._replace(constants=self.only_gain, activation=abi.FLOOR) if index + 1 < len(self.slices) else out
             view = site.view(site.node.inputs[source]).moved(channels=first)
-            calls.append(self._call(out, [(view, count)], rows.walk, columns.walk, weights))
+            calls.append(self._call(out, [(view, count)], rows, columns, weights))
         return calls

@@ -11,7 +11,7 @@ import numpy as np
 from tiler.geometry import Box, round_up
 from tiler.models.epilogue import ACTIVATIONS, Epilogue
 from tiler.models.graph import Node
-from tiler.models.native.abi import Destination, View
+from tiler.models.native.abi import FLOOR, Destination, View
 from tiler.models.native.target import Target
 from tiler.models.specialise import SizedGraph
 
@@ -39,6 +39,7 @@ class Layer:
     constants: np.ndarray  # see Destination
     # Its steps end where those of its readers need them to, which keeps the rings shallow.
     row_origin: int = field(default=0, kw_only=True)
+    activation: int = field(default=0, kw_only=True)  # see Destination
 
     @property
     def cost(self) -> float:
@@ -69,16 +70,17 @@ class Layer:
         raise NotImplementedError
 
     def destination(self, site: Site, first_channel: int = 0, channels: int | None = None) -> Destination:
-        node, epilogue = site.node, site.node.epilogue
+        node, epilogue, channels = site.node, site.node.epilogue, channels or site.node.channels
         pixels = site.view(node.name).moved(channels=first_channel)
         residual = site.view(epilogue.residual).moved(channels=first_channel) if epilogue.residual else pixels
         return Destination(
             pixels,
             *site.box.columns,
-            channels or node.channels,
+            channels,
+            pixels.step - first_channel if first_channel + channels == node.channels else channels,
             self.constants[:, first_channel:],
             self.constants.shape[1],
-            ACTIVATIONS.index(_with_bounds(epilogue).activation),
+            self.activation,
             epilogue.residual is not None,
             residual,
         )
@@ -92,8 +94,15 @@ def pack_constants(node: Node, target: Target) -> np.ndarray:
     return packed
 
 
+def activation_code(epilogue: Epilogue) -> int:
+    """See Destination."""
+    bounded = _with_bounds(epilogue)
+    is_plain = np.all(bounded.high == np.inf) and np.all(bounded.scale == 1) and np.all(bounded.shift == 0)
+    return FLOOR if bounded.activation == "clamp" and is_plain else ACTIVATIONS.index(bounded.activation)
+
+
 def _with_bounds(epilogue: Epilogue) -> Epilogue:
-    """No activation is a clamp without limits, which kernels have a fast way for."""
+    """No activation is a clamp without limits."""
     return (
         replace(epilogue, activation="clamp", low=-np.inf, high=np.inf) if epilogue.activation == "none" else epilogue
     )

@@ -8,7 +8,8 @@ from tiler.geometry import AXES, AxisGeometry, Geometry, Span, round_up
 from tiler.models.epilogue import Epilogue
 from tiler.models.graph import Graph, Node
 from tiler.models.native.conv_layers import Arithmetic, lower_conv
-from tiler.models.native.layer import Layer
+from tiler.models.native.doubling import may_double
+from tiler.models.native.layer import Layer, activation_code
 from tiler.models.native.pixel_layers import AcrossChannelsLayer, PointwiseLayer
 from tiler.models.native.sampling_layers import SamplingLayer
 from tiler.models.native.target import Target
@@ -31,9 +32,11 @@ def lower(graph: Graph, target: Target, quality: str = "lossless") -> Lowered:
     is_high, layers = quality == "high", {}
     for name, node in nodes.items():
         row, column = origins.get(name, (0, 0))
+        if not is_high and any(may_double(nodes[operand]) for operand in node.inputs):
+            row, column = round_up(row, 2), column - column % 2
         arithmetic = Arithmetic(FAST_PATCH if is_high else EXACT_PATCH, is_high and with_bands.isdisjoint(node.inputs))
         if layer := _layer(node, nodes, column, target, arithmetic):
-            layers[name] = replace(layer, row_origin=row)
+            layers[name] = replace(layer, row_origin=row, activation=activation_code(node.epilogue))
     return Lowered(graph.with_nodes(map(_without_packed_arrays, graph.nodes)), derive_geometry(graph), layers)
 
 

@@ -46,7 +46,7 @@ class PointwiseLayer(Layer):
             view.moved(start).every(run) for view in (out.pixels, out.residual, *(one.pixels for one in operands))
         )
         out = out._replace(pixels=pixels, residual=residual, start=0, stop=count, channels=run * out.channels)
-        out = out._replace(constants=self.repeated_constants, pitch=self.repeated_constants.shape[1])
+        out = out._replace(room=out.channels, constants=self.repeated_constants, pitch=self.repeated_constants.shape[1])
         return abi.Elementwise(out, *(abi.Operand(view, False) for view in (sources * 3)[:3]))
 
 

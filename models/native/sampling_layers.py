@@ -80,7 +80,9 @@ class SamplingLayer(Layer):
         if first >= end or out.pixels.step != out.channels:
             return [call]
         samples = call.columns.array[first * run - call.columns.first :: run].copy()
-        runs = out._replace(pixels=out.pixels.every(run), start=first, stop=end, channels=run * out.channels)
+        runs = out._replace(
+            pixels=out.pixels.every(run), start=first, stop=end, channels=run * out.channels, room=run * out.channels
+        )
         ends = out._replace(stop=first * run), out._replace(start=end * run)
         return [
             call._replace(out=runs, columns=abi.Table(samples, first)),

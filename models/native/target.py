@@ -37,6 +37,11 @@ class Target(NamedTuple):
     paired_tile: Tile | None = None  # where adders work beside the multipliers: see pairing.py
 
     @property
+    def streams_weights(self) -> bool:
+        """Narrow vectors use up weights no faster than an outer cache delivers them. Wide ones must reuse them."""
+        return self.lanes <= 8
+
+    @property
     def depthwise_pixels(self) -> int:
         """Half of the registers, which leaves the rest for a row of the filter."""
         return 2 * self.tiles[0].pixels * self.tiles[0].vectors // 3
@@ -44,7 +49,8 @@ class Target(NamedTuple):
 
 _32_REGISTERS = (Tile(6, 4), Tile(8, 3), Tile(12, 2), Tile(12, 1))
 _SPLIT = (Tile(12, 1, 4), Tile(12, 1, 2), Tile(12, 2, 2), Tile(8, 3, 2))
-_16_REGISTERS = (Tile(6, 2), Tile(10, 1))
+_16_REGISTERS = (Tile(6, 2), Tile(4, 3), Tile(10, 1))
+_SPLIT_8_LANES = (Tile(6, 2, 2), Tile(4, 3, 2), Tile(6, 2, 4), Tile(4, 3, 4), Tile(10, 1, 8))
 _ZEN5_FAMILY = 26
 _AVX2 = ("AVX2", "FMA3")
 _AVX512 = (*_AVX2, "AVX512F", "AVX512VL", "AVX512BW", "AVX512DQ")
@@ -53,8 +59,8 @@ TARGETS = {
     for target in (
         Target("zen5", "x86_64", "x86-64-v4", 16, _32_REGISTERS + _SPLIT, _AVX512, Tile(8, 2)),
         Target("avx512", "x86_64", "x86-64-v4", 16, _32_REGISTERS + _SPLIT, _AVX512),
-        Target("avx2", "x86_64", "x86-64-v3", 8, _16_REGISTERS, _AVX2),
-        Target("sse", "x86_64", "x86-64", 4, _16_REGISTERS, ("SSE2",)),
+        Target("avx2", "x86_64", "x86-64-v3", 8, _16_REGISTERS + _SPLIT_8_LANES, _AVX2),
+        Target("sse", "x86_64", "x86-64", 4, (Tile(6, 2), Tile(10, 1)), ("SSE2",)),
         Target("neon", "aarch64", "generic", 4, (Tile(6, 4), Tile(12, 2), Tile(12, 1)), ("ASIMD",)),
     )
 }

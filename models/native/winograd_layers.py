@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tiler.geometry import Size, Span, round_up
-from tiler.models.graph import Node
 from tiler.models.native import abi
-from tiler.models.native.conv_parts import CACHED_FLOATS, conv_of, group_sources, in_panels
+from tiler.models.native.conv_parts import CACHED_FLOATS, Convolving, conv_of, group_sources, in_panels
+from tiler.models.native.doubling import undoubled_vectors
 from tiler.models.native.layer import Layer, Site, pack_constants
 from tiler.models.native.pairing import paired_weights
 from tiler.models.native.target import Target, Tile
@@ -33,64 +32,45 @@ class WinogradLayer(Layer):
     lanes: int
     tile: Tile
     swept_channels: int
+    blocks: int  # of patches, that share a pass over the weights
     block_floats: int
     shares_planes: bool  # whether sums take the place of the transformed inputs
     factors: np.ndarray | None = None  # this and the next are those of paired products
     offsets: np.ndarray | None = None
 
     @classmethod
-    def plain(
-        cls,
-        node: Node,
-        conv: Conv,
-        source_channels: Sequence[int],
-        first_column: int,
-        patch: int,
-        tile: Tile,
-        target: Target,
-    ) -> WinogradLayer:
-        if conv.weights.shape[1] <= SHALLOW_CHANNELS and tile.pixels * tile.vectors > 16 and tile.pixels % 4 == 0:
+    def plain(cls, job: Convolving, patch: int, tile: Tile) -> WinogradLayer:
+        if job.conv.weights.shape[1] <= SHALLOW_CHANNELS and tile.pixels * tile.vectors > 16 and tile.pixels % 4 == 0:
             # Still enough accumulators, and half the scratch to keep cached.
             tile = tile._replace(pixels=tile.pixels // 2)
-        return cls._of(
-            node, conv, source_channels, first_column, patch, tile, target, _transformed(conv, patch), "plain"
-        )
+        return cls._of(job, patch, tile, _transformed(job.conv, patch), "plain")
 
     @classmethod
-    def paired(
-        cls, node: Node, conv: Conv, source_channels: Sequence[int], first_column: int, patch: int, target: Target
-    ) -> WinogradLayer | None:
+    def paired(cls, job: Convolving, patch: int) -> WinogradLayer | None:
         """None if its weights do not suit paired products."""
+        node, conv, source_channels, _, target = job
         tile, ends = target.paired_tile, _scheme_of(conv, patch).sum_ends()
         weights = paired_weights(_transformed(conv, patch), source_channels, ends, target.lanes)
         if not (tile and weights):
             return None
         node = replace(node, epilogue=replace(node.epilogue, gain=node.epilogue.gain * weights.gains))
-        layer = cls._of(node, conv, source_channels, first_column, patch, tile, target, weights.balanced, "paired")
+        layer = cls._of(job._replace(node=node), patch, tile, weights.balanced, "paired")
         offsets = in_panels(weights.offsets, 1, tile.outputs(target.lanes))
         return replace(layer, factors=weights.factors, offsets=offsets)
 
     @classmethod
-    def _of(
-        cls,
-        node: Node,
-        conv: Conv,
-        source_channels: Sequence[int],
-        first_column: int,
-        patch: int,
-        tile: Tile,
-        target: Target,
-        weights: np.ndarray,
-        way: str,
-    ) -> WinogradLayer:
-        (rows, columns), panel = conv.taps, tile.outputs(target.lanes)
+    def _of(cls, job: Convolving, patch: int, tile: Tile, weights: np.ndarray, way: str) -> WinogradLayer:
+        node, conv, source_channels, first_column, target = job
+        (rows, columns), panel, outputs = conv.taps, tile.outputs(target.lanes), len(weights) // conv.groups
         is_paired, input_vectors = way == "paired", sum(math.ceil(one / target.lanes) for one in source_channels)
-        swept = min(round_up(len(weights), panel), SWEPT_CHANNELS) if is_paired else panel
+        swept = round_up(min(outputs, SWEPT_CHANNELS), panel) if is_paired or target.streams_weights else panel
         block_vectors = max(input_vectors, math.ceil(swept / target.lanes)) + is_paired
+        block_floats = block_vectors * _scheme_of(conv, patch).vector_floats(tile.pixels, target.lanes)
+        packed = in_panels(weights.reshape(len(weights), -1), conv.groups, panel, tile.split)
         return cls(
             f"winograd:{rows.count}:{rows.stride}:{patch}:{tile}:{way}",
             pack_constants(node, target),
-            in_panels(weights.reshape(len(weights), -1), conv.groups, panel, tile.split),
+            packed,
             patch,
             (rows.dilation, columns.dilation),
             first_column % (patch * columns.dilation),
@@ -98,8 +78,9 @@ class WinogradLayer(Layer):
             target.lanes,
             tile,
             swept,
-            block_vectors * _scheme_of(conv, patch).vector_floats(tile.pixels, target.lanes),
-            len(weights) // conv.groups <= panel and not is_paired,
+            _blocks_per_pass(packed.shape[1], block_floats, target),
+            block_floats,
+            outputs <= panel and not is_paired,
         )
 
     @property
@@ -116,23 +97,16 @@ class WinogradLayer(Layer):
 
     @property
     def pixels_per_step(self) -> int:
-        return max(self._blocks * self.tile.pixels * self.patch**2, super().pixels_per_step)
+        return max(self.blocks * self.tile.pixels * self.patch**2, super().pixels_per_step)
 
     @property
     def scratch_floats(self) -> int:
         return sum(self._scratch_parts)
 
     @property
-    def _blocks(self) -> int:
-        """Of patches that share a pass over the weights: one where weights stay cached, else all that themselves do."""
-        if self.weights.shape[1] < CACHED_FLOATS // 3:
-            return 1
-        return min(max(CACHED_FLOATS // self.block_floats, 8), 16)
-
-    @property
     def _scratch_parts(self) -> list[int]:
         """Pending runs, transformed inputs, sums and results."""
-        patches, planes = self._blocks * self.tile.pixels, self._blocks * self.block_floats
+        patches, planes = self.blocks * self.tile.pixels, self.blocks * self.block_floats
         pending = round_up(patches * len(abi.PatchRun._fields) * 2, self.lanes)
         return [pending, 0 if self.shares_planes else planes, planes, patches * self.patch**2 * self.lanes]
 
@@ -141,10 +115,11 @@ class WinogradLayer(Layer):
         runs = _patch_runs(site.box.columns, columns.dilation, self.column_origin, self.patch)
         patches = sum(run.length for run in runs) * site.rows_per_step // self.patch
         blocks = math.ceil(patches / self.tile.pixels)
-        capacity = math.ceil(blocks / math.ceil(blocks / self._blocks)) * self.tile.pixels  # no short last pass
+        capacity = math.ceil(blocks / math.ceil(blocks / self.blocks)) * self.tile.pixels  # no short last pass
         scratch = [site.scratch + 4 * floats for floats in itertools.accumulate(self._scratch_parts[:-1], initial=0)]
         groups = len(self.weights)
         channels = site.node.channels // groups
+        undoubled = undoubled_vectors(site, (self.row_origin, self.column_origin), self.lanes)
         calls = []
         for group, weights in enumerate(self.weights):
             vectors = [
@@ -160,6 +135,7 @@ class WinogradLayer(Layer):
                     vectors,
                     len(vectors),
                     depth,
+                    undoubled,
                     weights,
                     self.factors,
                     self.offsets,
@@ -173,6 +149,13 @@ class WinogradLayer(Layer):
                 )
             )
         return calls
+
+
+def _blocks_per_pass(weight_floats: int, block_floats: int, target: Target) -> int:
+    """One where the weights stay cached. Else few, or as many as stay cached themselves."""
+    if target.streams_weights:
+        return 1 if weight_floats < 8 * CACHED_FLOATS else 3
+    return 1 if weight_floats < CACHED_FLOATS // 3 else min(max(CACHED_FLOATS // block_floats, 8), 16)
 
 
 def _scheme_of(conv: Conv, patch: int) -> Scheme:

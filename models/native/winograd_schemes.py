@@ -53,6 +53,12 @@ class Scheme(NamedTuple):
         pairs = itertools.product(spans, spans)
         return [[row * self.ends[-1] + column for row in rows for column in columns] for rows, columns in pairs]
 
+    def sums_of_middle_differences(self) -> np.ndarray:
+        """In two dimensions: whether each sum is zero where the middle two of a patch's four inputs are equal."""
+        vanishes = np.array([row.tolist() == [0, -1, 1, 0] for row in self.spread])
+        planes = np.logical_or.outer(vanishes, vanishes).ravel()
+        return np.array([planes[products].all() for products in self.planes_of_sums()])
+
     def sum_ends(self) -> list[int]:
         """In two dimensions: sum `i` is of the planes `ends[i]:ends[i + 1]`, as `planes_of_sums` lists them."""
         return list(itertools.accumulate(map(len, self.planes_of_sums()), initial=0))

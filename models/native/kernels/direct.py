@@ -1,62 +1,83 @@
 """Direct convolution. Weights are [panel of output channels][source][row tap][column tap][channel][panel]."""
 
 import math
+from typing import Any
 
-from tiler.models.native.abi import Convolution, RowTaps
-from tiler.models.native.kernels.finishing import finish, is_plain_tile, pixel, tile_finisher
+from tiler.models.native.abi import FLOOR, Convolution, RowWalk
+from tiler.models.native.kernels.finishing import finish, pixel
 from tiler.models.native.kernels.registers import register_tile
-from tiler.models.native.kernels.simd import prefetch, stack_vectors
-from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, inline, kernel, phase
+from tiler.models.native.kernels.simd import prefetch, splat, stack_vectors, store
+from tiler.models.native.kernels.toolkit import LANES, STREAMS_WEIGHTS, Kernel, Pointer, inline, kernel, phase
+
+_STAGED_TILES = 8
 
 
 @inline
-def first_source_row(rows: RowTaps, y: int) -> int:
-    return y // rows.period * rows.stride + rows.first
+def first_source_row(rows: RowWalk, y: int) -> int:
+    return y // rows.period * rows.stride
 
 
 def build(pixels: int, vectors: int, split: int) -> Kernel:
-    zeros, add_outer, spill = register_tile(pixels, vectors, split)
-    panel, tile_vectors = vectors * LANES // split, pixels * vectors
-
-    finish_tile = tile_finisher(pixels, math.ceil(vectors / split), spill)
-
-    @phase
-    def multiply(
-        pointer: Pointer, first_row: int, y: int, x: int, first_channel: int, upcoming: Pointer, results: Pointer
-    ) -> bool:
-        """Whether it could store the tile, and so left nothing in `results`."""
-        weights = pointer[0].weights + first_channel * pointer[0].depth
-        sums = zeros()
-        for index in range(pointer[0].source_count):
-            source = pointer[0].sources[index]
-            for row in range(pointer[0].rows.length):
-                start = pixel(source.pixels, first_row + row * pointer[0].rows.spacing, x)
-                for _ in range(source.length):
-                    for channel in range(0, source.weights, split):
-                        if panel > 2 * LANES:  # wide layers' weights do not stay in the cache
-                            prefetch(upcoming)
-                            upcoming = upcoming + LANES
-                        sums = add_outer(sums, start + channel, source.pixels.step, weights)
-                        weights = weights + split * panel
-                    start = start + source.spacing
-        if panel % LANES == 0 and is_plain_tile(pointer[0].out, x + pixels, first_channel + panel):
-            finish_tile(pointer[0].out, sums, y, x, first_channel)
-            return True
-        spill(sums, results, pixels * LANES)
-        return False
+    zeros, add_outer, spill, spill_and_begin = register_tile(pixels, vectors, split)
+    panel, stored_vectors = vectors * LANES // split, math.ceil(vectors / split)
+    staged_pixels, staged_step = _STAGED_TILES * pixels, stored_vectors * LANES
+    staged_vectors, floor_vectors = staged_pixels * stored_vectors, 3 * stored_vectors
 
     @phase
-    def fill_panel(pointer: Pointer, y: int, start: int, stop: int, first_channel: int) -> None:
-        conv = pointer[0]
-        results = stack_vectors(tile_vectors)
-        first_row = first_source_row(conv.rows, y)
-        weights = conv.weights + first_channel * conv.depth
+    def multiply(pointer: Pointer, first_row: int, start: int, stop: int, first_channel: int, place: Any) -> None:
+        """Whole tiles, one after the other from `place`."""
+        out, out_step, _, constants, pitch = place
+        panel_weights = pointer[0].weights + first_channel * pointer[0].depth
+        sums, to, to_step = zeros(), stack_vectors(stored_vectors), 0  # the first spill is of nothing
         for x in range(start, stop, pixels):
-            upcoming = weights + (panel + x // pixels % vectors * LANES) * conv.depth  # a share of the next panel
-            if multiply(pointer, first_row, y, x, first_channel, upcoming, results):
-                continue
-            for lane in range(0, min(panel, conv.out.channels - first_channel), LANES):
-                finish(conv.out, results + lane * pixels, LANES, y, x, min(pixels, stop - x), 1, first_channel + lane)
+            # A share of the next panel.
+            upcoming = panel_weights + (panel + x // pixels % vectors * LANES) * pointer[0].depth
+            run = pointer[0].runs[0]
+            source = pixel(run.pixels, first_row + run.row, x)
+            sums = spill_and_begin(sums, (to, to_step, LANES, constants, pitch), source, run.pixels.step, panel_weights)
+            weights, channel, index = panel_weights + split * panel, split, 0
+            while True:
+                while channel < run.weights:
+                    if panel > 2 * LANES and not STREAMS_WEIGHTS:  # wide layers' weights do not stay in the cache
+                        prefetch(upcoming)
+                        upcoming = upcoming + LANES
+                    sums = add_outer(sums, source + channel, run.pixels.step, weights)
+                    weights, channel = weights + split * panel, channel + split
+                index += 1
+                if index == pointer[0].run_count:
+                    break
+                run = pointer[0].runs[index]
+                source, channel = pixel(run.pixels, first_row + run.row, x), 0
+            to, to_step = out + (x - start) * out_step, out_step
+        spill(sums, (to, to_step, LANES, constants, pitch))
+
+    @phase
+    def fill_panel(pointer: Pointer, y: int, start: int, stop: int, channel: int) -> None:
+        """Straight into the destination where FLOOR is all the epilogue, and else by way of the stack."""
+        out, first_row = pointer[0].out, first_source_row(pointer[0].rows, y)
+        has_taps = pointer[0].depth > 0  # a phase of a transposed convolution may have none
+        if has_taps and out.activation == FLOOR and not out.has_residual and channel + staged_step <= out.room:
+            end = stop - (stop - start) % pixels
+            place = pixel(out.pixels, y, start) + channel, out.pixels.step, LANES, out.constants + channel, out.pitch
+            if end > start:
+                multiply(pointer, first_row, start, end, channel, place)
+            start = end
+        staged, unchanged = stack_vectors(staged_vectors), stack_vectors(floor_vectors)
+        for lane in range(0, staged_step, LANES):
+            store(unchanged + lane, splat(1.0))
+            store(unchanged + (staged_step + lane), splat(0.0))
+            store(unchanged + (2 * staged_step + lane), splat(-math.inf))
+        for x in range(start, stop, staged_pixels):
+            count = min(staged_pixels, stop - x)
+            if has_taps:
+                multiply(
+                    pointer, first_row, x, x + count, channel, (staged, staged_step, LANES, unchanged, staged_step)
+                )
+            else:
+                for at in range(0, count * staged_step, LANES):
+                    store(staged + at, splat(0.0))
+            for lane in range(0, min(panel, out.channels - channel), LANES):
+                finish(out, staged + lane, staged_step, y, x, count, 1, channel + lane)
 
     @kernel(Convolution)
     def run(pointer: Pointer, first_row: int, end_row: int) -> None:

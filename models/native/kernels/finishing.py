@@ -3,12 +3,22 @@
 from typing import Any
 
 from tiler.models.epilogue import ACTIVATIONS
-from tiler.models.native.abi import Destination, View
-from tiler.models.native.kernels.maths import gelu, sigmoid
-from tiler.models.native.kernels.simd import at_least, at_most, fma, load, stack_vectors, store, store_first, where
+from tiler.models.native.abi import FLOOR, Destination, View
+from tiler.models.native.kernels.maths import gelu, over_one_plus_exp
+from tiler.models.native.kernels.simd import (
+    at_least,
+    at_most,
+    fma,
+    load,
+    splat,
+    stack_vectors,
+    store,
+    store_first,
+    where,
+)
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, Vector, inline, kernel, phase
 
-CLAMP, LEAKY, HARDSWISH, SIGMOID, SILU, GELU = range(1, len(ACTIVATIONS))  # "none" arrives as a clamp
+CLAMP, LEAKY, HARDSWISH, SIGMOID, SILU, GELU = range(FLOOR + 1, len(ACTIVATIONS))
 
 
 @inline
@@ -26,7 +36,7 @@ def _activate(activation: int, x: Vector, low: Vector, high: Vector) -> Vector:
         return x * at_most(at_least(fma(x, 1 / 6, 0.5), 0.0), 1.0)
     if activation == GELU:
         return gelu(x)
-    return sigmoid(x) * x if activation == SILU else sigmoid(x)
+    return over_one_plus_exp(x if activation == SILU else splat(1.0), x)
 
 
 @inline
@@ -50,6 +60,8 @@ def finished(
     value = fma(value, gain, bias)
     if out.has_residual:
         value = value + load(residual)
+    if activation == FLOOR:
+        return at_least(value, low)
     return fma(_activate(activation, value, low, high), scale, shift)
 
 
@@ -61,44 +73,21 @@ def finish(
     constants, lanes = constants_of(out, channel), out.channels - channel
     to, residual = pixel(out.pixels, y, x) + channel, pixel(out.residual, y, x) + channel
     to_step, residual_step = spacing * out.pixels.step, spacing * out.residual.step
+    # Masked stores are slow on some processors. A whole vector may run into pixels that are stored next.
+    whole = count if channel + LANES <= out.room else 0
+    if not whole and to_step == lanes and not out.has_residual:
+        whole = max(count - (LANES - 1) // lanes, 0)
     # The usual case gets a loop without branches.
-    if out.activation == CLAMP and lanes >= LANES and not out.has_residual:
+    if out.activation == FLOOR and whole == count and not out.has_residual:
         for index in range(count):
-            store(to + index * to_step, finished(out, constants, CLAMP, load(results + index * step), residual))
+            store(to + index * to_step, finished(out, constants, FLOOR, load(results + index * step), residual))
         return
     for index in range(count):
         value = finished(out, constants, out.activation, load(results + index * step), residual + index * residual_step)
-        if lanes >= LANES:
+        if index < whole:
             store(to + index * to_step, value)
         else:
             store_first(to + index * to_step, value, lanes)
-
-
-@inline
-def is_plain_tile(out: Destination, end_x: int, end_channel: int) -> bool:
-    """Whether a register tile that ends there is all wanted, and takes only a clamp."""
-    return out.activation == CLAMP and end_x <= out.stop and end_channel <= out.channels
-
-
-def tile_finisher(pixels: int, vectors: int, spill: Any) -> Any:
-    """`finish` for a plain tile. It is unrolled, so the sums never leave their registers."""
-    count = pixels * vectors
-
-    @inline
-    def finish_tile(out: Destination, sums: Any, y: int, x: int, first_channel: int) -> None:
-        results = stack_vectors(count)
-        spill(sums, results, pixels * LANES)
-        for index in range(vectors):
-            channel = first_channel + index * LANES
-            constants = constants_of(out, channel)
-            to, residual = pixel(out.pixels, y, x) + channel, pixel(out.residual, y, x) + channel
-            for at in range(pixels):
-                value = load(results + (index * pixels + at) * LANES)
-                store(
-                    to + at * out.pixels.step, finished(out, constants, CLAMP, value, residual + at * out.residual.step)
-                )
-
-    return finish_tile
 
 
 def lanewise_kernel(record: type, compute: Any, pixels: int) -> Kernel:

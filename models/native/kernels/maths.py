@@ -9,6 +9,7 @@ from numba.extending import intrinsic
 from numpy.polynomial import Polynomial
 
 from tiler.models.native.kernels.simd import (
+    EXPONENT_BIAS,
     FLOATS,
     absolute,
     at_least,
@@ -17,8 +18,10 @@ from tiler.models.native.kernels.simd import (
     emit_math,
     exponent_of,
     fma,
+    power_of_biased,
     power_of_two,
     round_even,
+    splat,
     vector,
     where,
 )
@@ -40,10 +43,13 @@ def _fitted(function: Callable[[float], float], start: float, stop: float, degre
     coefficients = Polynomial.fit(points, [function(point) for point in points], degree, w=weights).convert().coef
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        total, *rest = (FLOATS([float(np.float32(coefficient))] * LANES) for coefficient in coefficients[::-1])
-        for coefficient in rest:
-            total = emit_math(builder, "fmuladd", total, values[0], coefficient)
-        return total
+        """By Estrin's scheme, whose chains of dependent steps are short."""
+        terms, power = [FLOATS([float(np.float32(coefficient))] * LANES) for coefficient in coefficients], values[0]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            joined = [emit_math(builder, "fmuladd", high, power, low) for low, high in pairs]
+            terms, power = joined + terms[2 * len(joined) :], builder.fmul(power, power)
+        return terms[0]
 
     return intrinsic(lambda _, x: (vector(vector), lower))
 
@@ -53,6 +59,7 @@ _atanh_over_x = _fitted(lambda square: math.atanh(square**0.5) / square**0.5, 0,
 _erf_over_x = _fitted(lambda square: math.erf(square**0.5) / square**0.5, 0, 1, 6)
 _log_erfc_over_x = _fitted(lambda x: math.log(math.erfc(x)) / x, 0, 4, 7, lambda x: x * math.erfc(x) + 1e-6)
 _exp2_small = _fitted(lambda x: 2**x, -0.5, 0.5, 5, lambda x: 2**-x)
+_exp_of_negative = _fitted(lambda x: math.exp(-x), -LN2 / 2, LN2 / 2, 5, math.exp)
 _log2_normal_tail = _fitted(
     lambda x: math.log2(_normal_tail(x)), 0, _NORMAL_TAIL_END, 7, lambda x: _normal_tail(x) * (1 + x) + 1e-6
 )
@@ -97,8 +104,18 @@ def log(x: Vector) -> Vector:
 
 
 @inline
+def over_one_plus_exp(numerator: Vector, x: Vector) -> Vector:
+    """`numerator / (1 + exp(-x))`."""
+    x = at_most(at_least(x, -88.8), 88.0)
+    biased = fma(x, -1 / LN2, EXPONENT_BIAS)
+    halvings = EXPONENT_BIAS - biased
+    rest = fma(halvings, LN2_HEAD - LN2, fma(halvings, -LN2_HEAD, x))
+    return numerator / fma(_exp_of_negative(rest), power_of_biased(biased), 1.0)
+
+
+@inline
 def sigmoid(x: Vector) -> Vector:
-    return 1.0 / (1.0 + exp(0.0 - x))
+    return over_one_plus_exp(splat(1.0), x)
 
 
 @inline
@@ -122,9 +139,9 @@ def erf(x: Vector) -> Vector:
 def gelu(x: Vector) -> Vector:
     size = at_most(absolute(x), _NORMAL_TAIL_END)
     doublings = _log2_normal_tail(size)
-    whole = round_even(doublings)
-    tail = where(size < _NORMAL_TAIL_END, power_of_two(whole) * _exp2_small(doublings - whole), 0.0)
-    return x * where(x < 0.0, tail, 1.0 - tail)
+    biased = doublings + EXPONENT_BIAS
+    scale = where(size < _NORMAL_TAIL_END, 0.0 - size, 0.0) * power_of_biased(biased)
+    return fma(scale, _exp2_small(doublings - (biased - EXPONENT_BIAS)), fma(x, 0.5, 0.5 * absolute(x)))
 
 
 @inline

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tiler.models.native.abi import Winograd
+from tiler.models.native.abi import VectorRange, Winograd
 from tiler.models.native.kernels.registers import paired_tile, register_tile
 from tiler.models.native.kernels.simd import (
     absolute,
@@ -19,6 +19,7 @@ from tiler.models.native.kernels.simd import (
     max_across,
     next_lanes,
     prefetch,
+    prefetch_near,
     splat,
     square_root,
     stack_vectors,
@@ -26,11 +27,13 @@ from tiler.models.native.kernels.simd import (
     sum_across,
     where,
 )
-from tiler.models.native.kernels.toolkit import LANES, Pointer, Vector, inline, phase
+from tiler.models.native.kernels.toolkit import LANES, STREAMS_WEIGHTS, Pointer, Vector, inline, phase
 from tiler.models.native.pairing import pair_starts
+from tiler.models.native.rings import LINE
 from tiler.models.native.target import Tile
 from tiler.models.native.winograd_schemes import Scheme
 
+_VECTORS_AHEAD, _LINES_AHEAD = 2, 32  # of inputs and of weights
 _SMALLEST_SIZE = 1e-36  # of a pixel's inputs, so that the factor which scales them is finite
 _CHUNK_CHANNELS = 256  # are summed apart, so that the rounding errors of a deep layer stay small
 
@@ -45,31 +48,56 @@ def _plane_lookups(transforms: Scheme) -> tuple[Any, Any]:
 
 def plain(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
     pixels, vectors, split = shape
-    zeros, add_outer, spill = register_tile(*shape)
+    zeros, add_outer, spill, spill_and_begin = register_tile(*shape)
     products_of, plane_of = _plane_lookups(transforms)
     products, sums = len(transforms.spread) ** 2, transforms.gather.shape[1] ** 2
     plane_floats, vector_floats, panel = pixels * LANES, transforms.vector_floats(pixels, LANES), shape.outputs(LANES)
+    skips_doubled = transforms.sums_of_middle_differences()
+    fetches_planes = pixels * vectors > 16 * split and not STREAMS_WEIGHTS
+
+    @inline
+    def add_plane(
+        conv: Winograd, tile: Any, source: Pointer, weights: Pointer, lane: int, taken: VectorRange, upcoming: Pointer
+    ) -> tuple[Any, Pointer]:
+        """From that lane of the first vector on. Also gives the next weights to fetch."""
+        for index in range(taken.first, taken.end):
+            for at in range(0, plane_floats * STREAMS_WEIGHTS, LINE):
+                prefetch_near(source + (_VECTORS_AHEAD * vector_floats + at))
+            while lane < conv.vectors[index].channels:
+                if STREAMS_WEIGHTS:
+                    prefetch_near(weights + _LINES_AHEAD * LINE)
+                if fetches_planes:
+                    prefetch(upcoming)
+                    upcoming = upcoming + LANES
+                tile = add_outer(tile, source + lane, LANES, weights)
+                weights, lane = weights + split * panel, lane + split
+            source, lane = source + vector_floats, 0
+        return tile, upcoming
 
     @phase
-    def multiply(pointer: Pointer, channel: int, blocks: int) -> None:
+    def multiply(pointer: Pointer, first_channel: int, blocks: int) -> None:
+        """The panels of a sweep take each plane in turn, while it is cached."""
         conv = pointer[0]
-        panel_weights = conv.weights + channel * products * conv.depth
+        end_channel = min(first_channel + conv.swept_channels, conv.out.channels)
+        tile, place = zeros(), (conv.results, LANES, 0)  # the first spill is of nothing
         for total in range(sums):
             first, end = products_of(total)
-            upcoming = panel_weights + end * conv.depth * panel
-            for block in range(blocks):
-                weights, tile = panel_weights + first * conv.depth * panel, zeros()
-                for product in range(first, end):
-                    source = conv.transformed + (block * conv.block_floats + plane_of(product) * plane_floats)
-                    for index in range(conv.vector_count):
-                        for lane in range(0, conv.vectors[index].channels, split):
-                            if pixels * vectors > 16 * split:  # wide layers' weights do not stay in the cache
-                                prefetch(upcoming)
-                                upcoming = upcoming + LANES
-                            tile = add_outer(tile, source + lane, LANES, weights)
-                            weights = weights + split * panel
-                        source = source + vector_floats
-                spill(tile, conv.sums + (block * conv.block_floats + total * plane_floats), vector_floats)
+            taken = conv.undoubled if skips_doubled[total] else VectorRange(0, conv.vector_count, 0)
+            for channel in range(first_channel, end_channel, panel):
+                panel_weights = conv.weights + (channel * products * conv.depth + taken.first_channel * panel)
+                upcoming = panel_weights + end * conv.depth * panel
+                out = conv.sums + ((channel - first_channel) // LANES * vector_floats + total * plane_floats)
+                for block in range(blocks):
+                    start = conv.transformed + (block * conv.block_floats + taken.first * vector_floats)
+                    weights = panel_weights + first * conv.depth * panel
+                    tile = spill_and_begin(tile, place, start + plane_of(first) * plane_floats, LANES, weights)
+                    lane = split
+                    for product in range(first, end):
+                        source = start + plane_of(product) * plane_floats
+                        tile, upcoming = add_plane(conv, tile, source, weights + lane * panel, lane, taken, upcoming)
+                        weights, lane = weights + conv.depth * panel, 0
+                    place = out + block * conv.block_floats, LANES, vector_floats
+        spill(tile, place)
 
     return inline(lambda pointer, block: None), multiply
 
@@ -77,7 +105,7 @@ def plain(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
 def paired(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
     """See pairing.py."""
     pixels, vectors, _ = shape
-    zeros, add_outer, _ = register_tile(pixels, vectors)
+    zeros, add_outer, *_ = register_tile(pixels, vectors)
     add_pair, store_first_chunk, add_later_chunk = paired_tile(pixels, vectors)
     products_of, plane_of = _plane_lookups(transforms)
     products, sums = len(transforms.spread) ** 2, transforms.gather.shape[1] ** 2

@@ -2,14 +2,25 @@
 
 import itertools
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tiler.models.native.kernels.simd import FLOATS, INTEGERS, emit_load, emit_math, emit_splat, emit_store, vector
+from tiler.models.native.kernels.simd import (
+    FLOATS,
+    INTEGERS,
+    emit_at_least,
+    emit_load,
+    emit_math,
+    emit_splat,
+    emit_store,
+    vector,
+)
 from tiler.models.native.kernels.toolkit import LANES
 
 I64 = ir.IntType(64)
@@ -35,6 +46,7 @@ class RegisterTile(NamedTuple):
     zeros: Any
     add_outer: Any
     spill: Any
+    spill_and_begin: Any
 
 
 def _repeated(builder: Any, pointer: Any, count: int) -> Any:
@@ -73,20 +85,45 @@ def register_tile(pixels: int, vectors: int, split: int = 1) -> RegisterTile:
 
         return tile(tile, source, types.int64, weights), lower
 
+    def pixel_stores(builder: Any, sums: Any, place: Any) -> Iterator[int]:
+        """Emits the stores of one pixel for each step."""
+        out, pixel_step, vector_step, *floor = cgutils.unpack_tuple(builder, place)
+        for p in range(pixels):
+            own = [builder.extract_value(sums, p * vectors + v) for v in range(vectors)]
+            for v, value in enumerate(_folded(builder, own, split)):
+                if floor:
+                    if p == 0 or vectors > split:  # registers are left for the constants of one vector only
+                        at = _at(builder, floor[0], I64(LANES), v)
+                        gain, bias, low = (emit_load(builder, _at(builder, at, floor[1], row)) for row in range(3))
+                    value = emit_at_least(builder, emit_math(builder, "fmuladd", value, gain, bias), low)
+                emit_store(builder, _at(builder, _at(builder, out, vector_step, v), pixel_step, p), value)
+            yield p
+
     @intrinsic
-    def spill(_: Any, sums: Any, out: Any, vector_step: Any) -> Any:
-        """The pixels of each vector of channels are stored side by side."""
+    def spill(_: Any, sums: Any, place: Any) -> Any:
+        """`place` is a pointer, the step between pixels and that between vectors. With an epilogue's constants and
+        their pitch after those, it applies FLOOR."""
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            sums, out, vector_step = values
-            for p in range(pixels):
-                own = [builder.extract_value(sums, p * vectors + v) for v in range(vectors)]
-                for v, value in enumerate(_folded(builder, own, split)):
-                    emit_store(builder, _at(builder, _at(builder, out, vector_step, v), I64(LANES), p), value)
+            list(pixel_stores(builder, *values))
 
-        return types.void(tile, out, types.int64), lower
+        return types.void(tile, place), lower
 
-    return RegisterTile(zeros, add_outer, spill)
+    @intrinsic
+    def spill_and_begin(_: Any, sums: Any, place: Any, source: Any, step: Any, weights: Any) -> Any:
+        """Spills one tile between the first products of the next: a burst of stores would stall the multipliers."""
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            sums, place, source, step, weights = values
+            factors, products = _vectors_at(builder, weights, vectors), []
+            for p in pixel_stores(builder, sums, place):
+                value = _repeated(builder, _at(builder, source, step, p), split)
+                products += [builder.fmul(value, factor) for factor in factors]
+            return context.make_tuple(builder, tile, products)
+
+        return tile(tile, place, source, types.int64, weights), lower
+
+    return RegisterTile(zeros, add_outer, spill, spill_and_begin)
 
 
 class PairedTile(NamedTuple):

@@ -12,6 +12,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from tiler.models.native.kernels.toolkit import LANES
 
+EXPONENT_BIAS = 1.5 * 2**23 + 127  # adding it rounds to a whole number, and leaves a float's exponent in the low bits
 I32 = ir.IntType(32)
 FLOATS, DOUBLES = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.DoubleType(), LANES)
 INTEGERS, FLAGS = ir.VectorType(I32, LANES), ir.VectorType(ir.IntType(1), LANES)
@@ -137,10 +138,15 @@ def _emit_bound(symbol: str) -> Callable[..., Any]:
     return lambda builder, value, bound: builder.select(builder.fcmp_ordered(symbol, value, bound), bound, value)
 
 
+emit_at_least, _emit_at_most = _emit_bound("<"), _emit_bound(">")
+
+
+def _emit_power_of_biased(builder: Any, biased: Any) -> Any:
+    return builder.bitcast(builder.shl(builder.bitcast(biased, INTEGERS), INTEGERS([23] * LANES)), FLOATS)
+
+
 def _emit_power_of_two(builder: Any, exponent: Any) -> Any:
-    # Adding 2^23 leaves a whole number in the low bits.
-    biased = builder.bitcast(builder.fadd(exponent, FLOATS([2.0**23 + 127] * LANES)), INTEGERS)
-    return builder.bitcast(builder.shl(biased, INTEGERS([23] * LANES)), FLOATS)
+    return _emit_power_of_biased(builder, builder.fadd(exponent, FLOATS([EXPONENT_BIAS] * LANES)))
 
 
 def _emit_exponent(builder: Any, value: Any) -> Any:
@@ -153,13 +159,14 @@ widen = _unary(lambda builder, value: builder.fpext(value, DOUBLES), wide_vector
 absolute, square_root = _unary(_math("fabs")), _unary(_math("sqrt"))
 floor, ceil, truncate, round_even = (_unary(_math(name)) for name in ("floor", "ceil", "trunc", "rint"))
 power_of_two = _unary(_emit_power_of_two)  # of a whole number from -127, which gives 0, to 128, which gives infinity
+power_of_biased = _unary(_emit_power_of_biased)  # likewise, where EXPONENT_BIAS has been added
 exponent_of = _unary(_emit_exponent)  # of a positive, normal number
 lane_numbers = intrinsic(lambda _: (vector(), lambda *_: FLOATS([float(lane) for lane in range(LANES)])))
 power, copy_sign = _binary(_math("pow")), _binary(_math("copysign"))
-at_least, at_most = _binary(_emit_bound("<")), _binary(_emit_bound(">"))  # both keep NaN in the first argument
+at_least, at_most = _binary(emit_at_least), _binary(_emit_at_most)  # both keep NaN in the first argument
 fma, where = _ternary(_math("fmuladd")), _ternary(ir.IRBuilder.select)
 next_lanes = _unary(lambda builder, value: builder.shuffle_vector(value, value, INTEGERS([*range(1, LANES), 0])))
-sum_across, max_across = _unary(_across(ir.IRBuilder.fadd)), _unary(_across(_emit_bound("<")))
+sum_across, max_across = _unary(_across(ir.IRBuilder.fadd)), _unary(_across(emit_at_least))
 
 
 @intrinsic
@@ -196,14 +203,16 @@ def store_codes(_: Any, pointer: Any, value: Any, bits: Any) -> Any:
     return types.void(pointer, value, bits), lower
 
 
-@intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
-    """Asks for that cache line in the second-level cache. Any address is safe."""
+def _prefetcher(level: int) -> Any:
+    """Asks for a cache line in the cache of that level. Any address is safe."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), values[0], I32(0), I32(2), I32(1))
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), values[0], I32(0), I32(4 - level), I32(1))
 
-    return types.void(pointer), lower
+    return intrinsic(lambda _, pointer: (types.void(pointer), lower))
+
+
+prefetch_near, prefetch = _prefetcher(1), _prefetcher(2)
 
 
 @intrinsic(prefer_literal=True)

@@ -11,7 +11,7 @@ from numba import types
 from tiler.models.native.target import TARGETS
 
 TARGET = TARGETS[os.environ["TILER_TARGET"]]
-LANES = TARGET.lanes
+LANES, STREAMS_WEIGHTS = TARGET.lanes, TARGET.streams_weights
 
 # Names for annotations. numba infers the real types.
 Vector = Any

@@ -8,7 +8,7 @@ Transformed inputs and their sums are both [block of patches][vector of channels
 after plane i is last read, so with one panel the two share memory, which then stays in the first-level cache.
 """
 
-from tiler.models.native.abi import PatchRun, View, Winograd
+from tiler.models.native.abi import FLOOR, PatchRun, View, Winograd
 from tiler.models.native.kernels.finishing import CLAMP, LEAKY, constants_of, finish, finished, pixel
 from tiler.models.native.kernels.plane_sums import paired, plain
 from tiler.models.native.kernels.registers import linear_map
@@ -111,7 +111,7 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: 
         out = conv.out
         constants = constants_of(out, channel)
         # Spelt out, so that the compiler leaves out the costly ones.
-        activation = CLAMP if out.activation == CLAMP else LEAKY
+        activation = FLOOR if out.activation == FLOOR else CLAMP if out.activation == CLAMP else LEAKY
         for at in range(run.length):
             gather_patch(source + at * LANES, results, patch * LANES)
             for row in range(patch):
@@ -160,7 +160,7 @@ def build(taps: int, stride: int, patch: int, pixels: int, vectors: int, split: 
                         patch > 1
                         and is_whole
                         and conv.out.activation <= LEAKY
-                        and channel + lane + LANES <= conv.out.channels
+                        and channel + lane + LANES <= conv.out.room
                     ):
                         store_whole_patches(pointer, results, run, channel + lane)
                         continue
