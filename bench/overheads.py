@@ -1,4 +1,5 @@
-"""What the run loop costs: a cheap NumPy function beside a hand-written loop and dask, and two threads beside one.
+"""What the run loop costs: a cheap NumPy function beside a hand-written loop and dask, two threads beside one, and the
+API beside the command line.
 
 Outputs are compared in full. Exits with 1 on a mismatch.
 """
@@ -67,14 +68,16 @@ def function_rows(folder: Path, repeats: int) -> list[dict[str, Any]]:
     return rows
 
 
-def thread_row(name: str, repeats: int) -> dict[str, Any]:
+def network_rows(name: str, repeats: int) -> list[dict[str, Any]]:
     with fixture(WORKLOADS[name].overridden(THREADED[name], None)) as files:
-        options = {"model": files.model, "source": files.source}
-        jobs = {
-            title: Job("ours", {**options, "out": files.folder / f"{threads}.npy", "threads": threads})
-            for title, threads in (("tiler", 2), ("one thread", 1))
-        }
-        return raced("{}, {}x{}, 2 threads".format(name, *THREADED[name]), "one thread", jobs, repeats)
+
+        def job(contender: str, threads: int) -> Job:
+            out = files.folder / f"{contender}{threads}.npy"
+            return Job(contender, {"model": files.model, "source": files.source, "out": out, "threads": threads})
+
+        title = "{}, {}x{}, 2 threads".format(name, *THREADED[name])
+        others = {"one thread": job("ours", 1), "tiler run": job("command", 2)}
+        return [raced(title, other, {"tiler": job("ours", 2), other: one}, repeats) for other, one in others.items()]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -83,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     with tempfile.TemporaryDirectory(prefix="tiler-bench-") as folder:
         rows = function_rows(Path(folder), options.repeats)
-    rows += [thread_row(name, options.repeats) for name in THREADED]
+    rows += [row for name in THREADED for row in network_rows(name, options.repeats)]
     print(f"On {cpu_name()}\n")
     print_table(rows)
     write_json(options.json, {"cases": rows})

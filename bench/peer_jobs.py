@@ -18,8 +18,12 @@ from tiler.geometry import Size
 ENGINES = ("onnxruntime", "openvino", "torch")
 TILERS = ("dask", "monai")  # around ONNX Runtime
 THREADINGS = ("intra-op", "window-per-thread")
-SWEEP_REPEATS = 3
-SWEEP_SECONDS = 2.0  # a setting that has run this long is not repeated: noise matters only in short runs
+FINALISTS, FINALISTS_MARGIN = (
+    3,
+    1.25,
+)  # the settings that are timed again: so many, and no slower than this over the best
+LONG_SECONDS = 2.0  # a longer run is repeated once, and a shorter one twice
+TIME_LIMIT = 300
 
 
 def peer_environment() -> dict[str, str]:
@@ -53,7 +57,7 @@ class PeerJobs:
             "threads": self.workload.threads,
             "window_per_thread": setting.threading == THREADINGS[1],
         }
-        return Job(engine, options, peer_environment())
+        return Job(engine, options, peer_environment(), time_limit=TIME_LIMIT)
 
     def settings(self, cores: Sequence[Size], threadings: Sequence[str]) -> list[Setting]:
         """Each combination that runs differently on this scene."""
@@ -65,17 +69,24 @@ class PeerJobs:
 
     def sweep(self, engine: str, settings: Sequence[Setting], out: Path) -> dict[Setting, float]:
         """The best time at each setting. One that fails, as for lack of memory, is left out."""
-        seconds = {}
-        for setting in settings:
-            times: list[float] = []
+        seconds: dict[Setting, float] = {}
+
+        def time(setting: Setting) -> None:
             try:
-                while len(times) < SWEEP_REPEATS and sum(times) < SWEEP_SECONDS:
-                    times.append(measure(self.job(engine, setting, out)).wall_seconds)
+                taken = measure(self.job(engine, setting, out)).wall_seconds
             except JobError as error:
                 print(f"sweep: {engine}, {setting}: {error.last_line}", file=sys.stderr)
             else:
-                seconds[setting] = min(times)
-                print(f"sweep: {engine}, {setting}: {min(times):.3f} s", file=sys.stderr)
+                seconds[setting] = min(taken, seconds.get(setting, taken))
+                print(f"sweep: {engine}, {setting}: {taken:.3f} s", file=sys.stderr)
+
+        for setting in settings:
+            time(setting)
+        best = min(seconds.values(), default=0.0)
+        ranked = sorted(seconds, key=seconds.__getitem__)[:FINALISTS]
+        finalists = [setting for setting in ranked if seconds[setting] <= FINALISTS_MARGIN * best]
+        for setting in finalists * (1 if best > LONG_SECONDS else 2) if len(finalists) > 1 else ():
+            time(setting)
         return seconds
 
     def whole_image_fits(self, windowed: Measurement, out: Path) -> bool:

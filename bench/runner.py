@@ -41,6 +41,7 @@ class Job:
     options: Mapping[str, Any]
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
     checkout: Path = CHECKOUT  # whose tiler it imports
+    time_limit: float | None = None  # in seconds
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,19 @@ def measure(job: Job) -> Measurement:
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(job.options.get("threads", 1)))
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch, "result.json")
-        done = subprocess.run(
-            [sys.executable, "-m", "bench.worker", job.contender, json.dumps(job.options, default=str), str(result)],
-            cwd=job.checkout,
-            env={**job.environment, **limits},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+        arguments = [job.contender, json.dumps(job.options, default=str), str(result)]
+        try:
+            done = subprocess.run(
+                [sys.executable, "-m", "bench.worker", *arguments],
+                cwd=job.checkout,
+                env={**job.environment, **limits},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                timeout=job.time_limit,
+            )
+        except subprocess.TimeoutExpired as expiry:
+            raise JobError(f"Not done after {expiry.timeout:g} s") from None
         if done.returncode:
             killed = f"\nEnded by signal {-done.returncode}" if done.returncode < 0 else ""
             raise JobError((done.stdout + killed).strip() or f"Exit status {done.returncode}")

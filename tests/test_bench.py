@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from bench import entries, gate, peers, rss, runner
+from bench import entries, gate, peer_jobs, peers, rss, runner
 from bench.compare import CHUNK_ROWS, compare
-from bench.workloads import write_scene
+from bench.workloads import WORKLOADS, write_scene
 
 SMALL = ["--shape", "100x200", "--repeats", "1"]
 REPORT_KEYS = {
@@ -89,6 +89,21 @@ def test_a_failing_peer_is_listed(monkeypatch, tmp_path):
     status, listed = run_peers(tmp_path, "absent")
     assert status == 0
     assert listed["absent"].startswith("failed: ModuleNotFoundError")
+
+
+def test_a_job_past_its_time_limit_fails():
+    with pytest.raises(runner.JobError, match="Not done after"):
+        runner.measure(runner.Job("ours", {}, time_limit=0.001))
+
+
+def test_the_sweep_is_not_misled_by_one_slow_run(monkeypatch):
+    times = {64: [5.5, 4.0], 128: [5.0, 5.1], 256: [9.0]}
+    monkeypatch.setattr(
+        peer_jobs, "measure", lambda job: runner.Measurement(times[job.options["core"][0]].pop(0), 0, 0, {}, "")
+    )
+    settings = [peer_jobs.Setting((side, side)) for side in times]
+    swept = peer_jobs.PeerJobs(WORKLOADS["unet"], "model", "scene").sweep("onnxruntime", settings, "out")
+    assert list(swept.values()) == [4.0, 5.0, 9.0]
 
 
 def test_scene_depends_only_on_coordinates(tmp_path):

@@ -17,6 +17,8 @@ import openvino  # noqa: E402
 
 def prepare(model: str, **options: Any) -> Timed:
     loop = WindowLoop(**options)
+    # Its first tensor from NumPy can deadlock if two threads make one at once.
+    openvino.Tensor(np.zeros(1, np.float32), shared_memory=True)
     # One compiled model for each shape of window is up to a tenth faster than one for any shape.
     by_shape = {shape: load(model, loop, shape) for shape in loop.window_shapes()}
     return lambda: loop.run(lambda window: by_shape[window.shape](window))
