@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tiler
-from tests.graphs import image, model
+from tests.graphs import image, model, noise
 from tests.operation_cases import CASES, kernel_names
 from tests.oracle import assert_matches_onnxruntime
 from tiler.models.native import winograd_layers
@@ -43,6 +43,12 @@ def test_products_of_doubled_pixels_are_left_out(name, channels_skipped, kernels
     tiler.eager(case.proto, np.zeros(case.shape, np.float32))
     assert ranges[0].first_channel == channels_skipped
     assert (ranges[0].end > ranges[0].first) == bool(channels_skipped)
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_the_sign_of_a_zero_does_not_depend_on_the_plan(kernel, kernels):
+    y = image(8).Conv(-np.abs(noise(16, 8, kernel, kernel)), np.full(16, -0.0, np.float32), channels=16)
+    assert_matches_onnxruntime(model(y), np.zeros((20, 45, 8), np.float32))
 
 
 def test_a_quotient_that_is_whole_stays_whole():

@@ -1,7 +1,7 @@
 """The records that Python hands to kernels. Each field is 64 bits wide; offsets and steps count floats.
 
 Every kernel is `kernel(arguments, first_row, end_row)`, in the coordinates of the whole output tensor. A kernel
-stores only the pixels and channels that it is asked for, but may load past them: see `Layer.overreach`.
+stores only the pixels that it is asked for, within `Destination.room`, but may load past them: see `Layer.overreach`.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -59,7 +59,7 @@ class TapRun(NamedTuple):
 
     pixels: View
     row: int
-    weights: int  # per output channel
+    depth: int  # weights per output channel
 
 
 class Convolution(NamedTuple):

@@ -118,7 +118,7 @@ class DirectLayer(Layer):
             starts = [view.moved(offset).every(stride) for offset in columns.offsets[::taps]]
             length = self.unrolled_taps or taps * depth
             runs += [abi.TapRun(first, row, length) for row in rows.offsets for first in starts]
-        depth = sum(run.weights for run in runs)
+        depth = sum(run.depth for run in runs)
         sweep = round_up(max(CACHED_FLOATS // (2 * depth + 1), 96), self.pixel_reach)
         out = out._replace(pixels=pixels, residual=residual, start=start, stop=stop)
         return abi.Convolution(out, rows.walk, runs, len(runs), weights, depth, sweep)

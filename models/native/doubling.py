@@ -51,5 +51,6 @@ def _pairs_pixels(resampling: object) -> bool:
     assert isinstance(resampling, Resampling)
     if not resampling.is_periodic or resampling.output_size % 2:
         return False
-    first, _ = resampling.needs(np.arange(resampling.step.denominator), np.array(1))
+    period = np.arange(resampling.step.denominator)
+    first, _ = resampling.needs(period, period + 1)
     return bool((first[::2] == first[1::2]).all())

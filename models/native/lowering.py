@@ -33,7 +33,7 @@ def lower(graph: Graph, target: Target, quality: str = "lossless") -> Lowered:
     for name, node in nodes.items():
         row, column = origins.get(name, (0, 0))
         if not is_high and any(may_double(nodes[operand]) for operand in node.inputs):
-            row, column = round_up(row, 2), column - column % 2
+            row, column = round_up(row, 2), column - column % 2  # so that patches lie on pairs of copies
         arithmetic = Arithmetic(FAST_PATCH if is_high else EXACT_PATCH, is_high and with_bands.isdisjoint(node.inputs))
         if layer := _layer(node, nodes, column, target, arithmetic):
             layers[name] = replace(layer, row_origin=row, activation=activation_code(node.epilogue))

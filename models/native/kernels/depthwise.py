@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tiler.models.native.abi import FLOOR, Convolution
+from tiler.models.native.abi import Convolution
 from tiler.models.native.kernels.direct import first_source_row
-from tiler.models.native.kernels.finishing import finish, pixel
-from tiler.models.native.kernels.registers import register_tile, sliding_product
+from tiler.models.native.kernels.finishing import finish, is_only_floor, pixel
+from tiler.models.native.kernels.registers import FloorPlace, Place, register_tile, sliding_product
 from tiler.models.native.kernels.simd import stack_vectors
 from tiler.models.native.kernels.toolkit import LANES, Kernel, Pointer, inline, kernel, phase
 
@@ -17,7 +17,8 @@ def build(pixels: int, taps: int, stride: int, dilation: int) -> Kernel:
 
     @inline
     def products(conv: Convolution, first_row: int, x: int, channel: int) -> Any:
-        sums, weights, step = zeros(), conv.weights + channel * conv.depth, conv.runs[0].pixels.step // stride
+        sums, weights = zeros(), conv.weights + channel * conv.depth
+        step = conv.runs[0].pixels.step // stride if conv.run_count else 0
         for index in range(conv.run_count):
             run = conv.runs[index]
             sums = add_run(sums, pixel(run.pixels, first_row + run.row, x) + channel, step, weights)
@@ -29,14 +30,14 @@ def build(pixels: int, taps: int, stride: int, dilation: int) -> Kernel:
         conv = pointer[0]
         to = pixel(conv.out.pixels, y, x)
         for channel in range(0, end_channel, LANES):
-            place = to + channel, conv.out.pixels.step, 0, conv.out.constants + channel, conv.out.pitch
+            place = FloorPlace(to + channel, conv.out.pixels.step, 0, conv.out.constants + channel, conv.out.pitch)
             spill(products(conv, first_row, x, channel), place)
 
     @phase
     def finish_tiles(pointer: Pointer, first_row: int, y: int, x: int, first_channel: int) -> None:
         conv, results = pointer[0], stack_vectors(pixels)
         for channel in range(first_channel, conv.out.channels, LANES):
-            spill(products(conv, first_row, x, channel), (results, LANES, 0))
+            spill(products(conv, first_row, x, channel), Place(results, LANES, 0))
             finish(conv.out, results, LANES, y, x, min(pixels, conv.out.stop - x), 1, channel)
 
     @kernel(Convolution)
@@ -44,7 +45,7 @@ def build(pixels: int, taps: int, stride: int, dilation: int) -> Kernel:
         out, rows = pointer[0].out, pointer[0].rows
         top = first_row + (rows.phase - first_row) % rows.period
         top_source = first_source_row(rows, top)
-        plain_channels = out.room // LANES * LANES if out.activation == FLOOR and not out.has_residual else 0
+        plain_channels = out.room // LANES * LANES if is_only_floor(out) else 0
         for x in range(out.start, out.stop, pixels):
             stored = plain_channels if x + pixels <= out.stop else 0
             y, source_row = top, top_source

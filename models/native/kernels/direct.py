@@ -1,11 +1,10 @@
 """Direct convolution. Weights are [panel of output channels][source][row tap][column tap][channel][panel]."""
 
 import math
-from typing import Any
 
-from tiler.models.native.abi import FLOOR, Convolution, RowWalk
-from tiler.models.native.kernels.finishing import finish, pixel
-from tiler.models.native.kernels.registers import register_tile
+from tiler.models.native.abi import Convolution, RowWalk
+from tiler.models.native.kernels.finishing import finish, is_only_floor, pixel
+from tiler.models.native.kernels.registers import FloorPlace, register_tile
 from tiler.models.native.kernels.simd import prefetch, splat, stack_vectors, store
 from tiler.models.native.kernels.toolkit import LANES, STREAMS_WEIGHTS, Kernel, Pointer, inline, kernel, phase
 
@@ -24,7 +23,9 @@ def build(pixels: int, vectors: int, split: int) -> Kernel:
     staged_vectors, floor_vectors = staged_pixels * stored_vectors, 3 * stored_vectors
 
     @phase
-    def multiply(pointer: Pointer, first_row: int, start: int, stop: int, first_channel: int, place: Any) -> None:
+    def multiply(
+        pointer: Pointer, first_row: int, start: int, stop: int, first_channel: int, place: FloorPlace
+    ) -> None:
         """Whole tiles, one after the other from `place`."""
         out, out_step, _, constants, pitch = place
         panel_weights = pointer[0].weights + first_channel * pointer[0].depth
@@ -34,10 +35,12 @@ def build(pixels: int, vectors: int, split: int) -> Kernel:
             upcoming = panel_weights + (panel + x // pixels % vectors * LANES) * pointer[0].depth
             run = pointer[0].runs[0]
             source = pixel(run.pixels, first_row + run.row, x)
-            sums = spill_and_begin(sums, (to, to_step, LANES, constants, pitch), source, run.pixels.step, panel_weights)
+            sums = spill_and_begin(
+                sums, FloorPlace(to, to_step, LANES, constants, pitch), source, run.pixels.step, panel_weights
+            )
             weights, channel, index = panel_weights + split * panel, split, 0
             while True:
-                while channel < run.weights:
+                while channel < run.depth:
                     if panel > 2 * LANES and not STREAMS_WEIGHTS:  # wide layers' weights do not stay in the cache
                         prefetch(upcoming)
                         upcoming = upcoming + LANES
@@ -49,29 +52,35 @@ def build(pixels: int, vectors: int, split: int) -> Kernel:
                 run = pointer[0].runs[index]
                 source, channel = pixel(run.pixels, first_row + run.row, x), 0
             to, to_step = out + (x - start) * out_step, out_step
-        spill(sums, (to, to_step, LANES, constants, pitch))
+        spill(sums, FloorPlace(to, to_step, LANES, constants, pitch))
 
     @phase
     def fill_panel(pointer: Pointer, y: int, start: int, stop: int, channel: int) -> None:
         """Straight into the destination where FLOOR is all the epilogue, and else by way of the stack."""
         out, first_row = pointer[0].out, first_source_row(pointer[0].rows, y)
         has_taps = pointer[0].depth > 0  # a phase of a transposed convolution may have none
-        if has_taps and out.activation == FLOOR and not out.has_residual and channel + staged_step <= out.room:
+        if has_taps and is_only_floor(out) and channel + staged_step <= out.room:
             end = stop - (stop - start) % pixels
-            place = pixel(out.pixels, y, start) + channel, out.pixels.step, LANES, out.constants + channel, out.pitch
+            to = pixel(out.pixels, y, start) + channel
+            place = FloorPlace(to, out.pixels.step, LANES, out.constants + channel, out.pitch)
             if end > start:
                 multiply(pointer, first_row, start, end, channel, place)
             start = end
         staged, unchanged = stack_vectors(staged_vectors), stack_vectors(floor_vectors)
         for lane in range(0, staged_step, LANES):
             store(unchanged + lane, splat(1.0))
-            store(unchanged + (staged_step + lane), splat(0.0))
+            store(unchanged + (staged_step + lane), splat(-0.0))  # adding 0.0 would lose the sign of a zero
             store(unchanged + (2 * staged_step + lane), splat(-math.inf))
         for x in range(start, stop, staged_pixels):
             count = min(staged_pixels, stop - x)
             if has_taps:
                 multiply(
-                    pointer, first_row, x, x + count, channel, (staged, staged_step, LANES, unchanged, staged_step)
+                    pointer,
+                    first_row,
+                    x,
+                    x + count,
+                    channel,
+                    FloorPlace(staged, staged_step, LANES, unchanged, staged_step),
                 )
             else:
                 for at in range(0, count * staged_step, LANES):

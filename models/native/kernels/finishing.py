@@ -66,6 +66,11 @@ def finished(
 
 
 @inline
+def is_only_floor(out: Destination) -> bool:
+    return out.activation == FLOOR and not out.has_residual
+
+
+@inline
 def finish(
     out: Destination, results: Pointer, step: int, y: int, x: int, count: int, spacing: int, channel: int
 ) -> None:
@@ -78,7 +83,7 @@ def finish(
     if not whole and to_step == lanes and not out.has_residual:
         whole = max(count - (LANES - 1) // lanes, 0)
     # The usual case gets a loop without branches.
-    if out.activation == FLOOR and whole == count and not out.has_residual:
+    if is_only_floor(out) and whole == count:
         for index in range(count):
             store(to + index * to_step, finished(out, constants, FLOOR, load(results + index * step), residual))
         return

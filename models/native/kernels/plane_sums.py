@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tiler.models.native.abi import VectorRange, Winograd
-from tiler.models.native.kernels.registers import paired_tile, register_tile
+from tiler.models.native.kernels.registers import Place, paired_tile, register_tile
 from tiler.models.native.kernels.simd import (
     absolute,
     at_least,
@@ -61,8 +61,9 @@ def plain(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
     ) -> tuple[Any, Pointer]:
         """From that lane of the first vector on. Also gives the next weights to fetch."""
         for index in range(taken.first, taken.end):
-            for at in range(0, plane_floats * STREAMS_WEIGHTS, LINE):
-                prefetch_near(source + (_VECTORS_AHEAD * vector_floats + at))
+            if STREAMS_WEIGHTS:
+                for at in range(0, plane_floats, LINE):
+                    prefetch_near(source + (_VECTORS_AHEAD * vector_floats + at))
             while lane < conv.vectors[index].channels:
                 if STREAMS_WEIGHTS:
                     prefetch_near(weights + _LINES_AHEAD * LINE)
@@ -79,7 +80,7 @@ def plain(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
         """The panels of a sweep take each plane in turn, while it is cached."""
         conv = pointer[0]
         end_channel = min(first_channel + conv.swept_channels, conv.out.channels)
-        tile, place = zeros(), (conv.results, LANES, 0)  # the first spill is of nothing
+        tile, place = zeros(), Place(conv.results, LANES, 0)  # the first spill is of nothing
         for total in range(sums):
             first, end = products_of(total)
             taken = conv.undoubled if skips_doubled[total] else VectorRange(0, conv.vector_count, 0)
@@ -90,13 +91,14 @@ def plain(transforms: Scheme, shape: Tile) -> tuple[Any, Any]:
                 for block in range(blocks):
                     start = conv.transformed + (block * conv.block_floats + taken.first * vector_floats)
                     weights = panel_weights + first * conv.depth * panel
+                    # If no vector is taken, this multiplies by a zero.
                     tile = spill_and_begin(tile, place, start + plane_of(first) * plane_floats, LANES, weights)
                     lane = split
                     for product in range(first, end):
                         source = start + plane_of(product) * plane_floats
                         tile, upcoming = add_plane(conv, tile, source, weights + lane * panel, lane, taken, upcoming)
                         weights, lane = weights + conv.depth * panel, 0
-                    place = out + block * conv.block_floats, LANES, vector_floats
+                    place = Place(out + block * conv.block_floats, LANES, vector_floats)
         spill(tile, place)
 
     return inline(lambda pointer, block: None), multiply

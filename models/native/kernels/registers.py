@@ -21,7 +21,7 @@ from tiler.models.native.kernels.simd import (
     emit_store,
     vector,
 )
-from tiler.models.native.kernels.toolkit import LANES
+from tiler.models.native.kernels.toolkit import LANES, Pointer
 
 I64 = ir.IntType(64)
 
@@ -40,6 +40,24 @@ def _vectors_at(builder: Any, pointer: Any, count: int) -> list[Any]:
 
 def _splats_at(builder: Any, pointer: Any, count: int) -> list[Any]:
     return [emit_splat(builder, builder.load(_at(builder, pointer, I64(1), index))) for index in range(count)]
+
+
+class Place(NamedTuple):
+    """Where a tile is spilt."""
+
+    start: Pointer
+    pixel_step: int
+    vector_step: int
+
+
+class FloorPlace(NamedTuple):
+    """Likewise, with the epilogue FLOOR on the way."""
+
+    start: Pointer
+    pixel_step: int
+    vector_step: int
+    constants: Pointer  # as in Destination: the first three rows are the gain, the bias and the floor
+    pitch: int
 
 
 class RegisterTile(NamedTuple):
@@ -101,9 +119,6 @@ def register_tile(pixels: int, vectors: int, split: int = 1) -> RegisterTile:
 
     @intrinsic
     def spill(_: Any, sums: Any, place: Any) -> Any:
-        """`place` is a pointer, the step between pixels and that between vectors. With an epilogue's constants and
-        their pitch after those, it applies FLOOR."""
-
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
             list(pixel_stores(builder, *values))
 
