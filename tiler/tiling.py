@@ -12,6 +12,7 @@ from tiler.errors import GeometryError
 from tiler.geometry import AXES, Box, Size, Span, describe_pair, round_up
 from tiler.models.executor import Pass, work_of
 
+_ROW_COST = 3  # in pixels: each row of a core ends in a register tile that is part empty
 _LARGEST_COMMON_REGION = 2048
 
 
@@ -139,7 +140,8 @@ def even_core(sweep: Pass, size: Size, limit: Size, grid: Size, threads: int) ->
 
     def duration(core: Size) -> float:
         count = math.prod(math.ceil(size[axis] / core[axis]) for axis in AXES)
-        return math.ceil(count / shares) * work_of(sweep, second_core(sweep, core)) * count**0.01  # fewer if equal
+        work = work_of(sweep, second_core(sweep, core)) * (1 + _ROW_COST / core[1])
+        return math.ceil(count / shares) * work * count**0.01  # fewer if equal
 
     return min(itertools.product(sides(0), sides(1)), key=duration)
 

@@ -152,9 +152,9 @@ class WinogradLayer(Layer):
 
 
 def _blocks_per_pass(weight_floats: int, block_floats: int, target: Target) -> int:
-    """One where the weights stay cached. Else few, or as many as stay cached themselves."""
+    """Few where the weights stay cached or are streamed. Else as many as stay cached themselves."""
     if target.streams_weights:
-        return 1 if weight_floats < 8 * CACHED_FLOATS else 3
+        return 2 if weight_floats < 8 * CACHED_FLOATS else 3
     return 1 if weight_floats < CACHED_FLOATS // 3 else min(max(CACHED_FLOATS // block_floats, 8), 16)
 
 
