@@ -17,6 +17,7 @@ from tiler.io.labelling import VALID, VALID_ATTRIBUTES, Labelling, Variable, wit
 from tiler.io.protocols import FORMAT_VERSION, OutputSpec
 from tiler.io.urls import without_secrets
 from tiler.io.zarr_pixels import ZarrPixels
+from tiler.io.zarr_settling import settling
 
 MARK = "tiler"  # the attribute by which we know a group for ours
 ARRAY_NAME = "output"
@@ -54,6 +55,7 @@ class ZarrGroup:
         """As `tiler.open` takes them."""
         return "".join(self._per_axis((*"T" * len(self.spec.further_axes), "H", "W"), "B"))
 
+    @settling()
     def create(self, store: Any, chunk_store: Any = None) -> ZarrPixels:
         """With a `chunk_store`, only the metadata goes to `store`."""
         import zarr

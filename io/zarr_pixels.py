@@ -17,6 +17,7 @@ from tiler.io.chunking import constant_pixel
 from tiler.io.labelling import with_bands
 from tiler.io.protocols import Plane
 from tiler.io.urls import explained
+from tiler.io.zarr_settling import settling
 from tiler.io.zarr_source import local_folder
 
 
@@ -48,7 +49,7 @@ class ZarrPixels:
 
     def write(self, box: Box, pixels: np.ndarray, valid: np.ndarray | None = None, plane: Plane = ()) -> None:
         pixels, index = pixels.astype(self.array.dtype, copy=False), index_of(box, plane)
-        with explained(self.location) as name:
+        with explained(self.location) as name, settling():
             if self.is_ours and not self.is_ours():
                 raise SinkError(f"This run no longer holds {name}: another has taken it over. Let that one finish.")
             if not (self.is_blank and constant_pixel(pixels) == self._fill_pixel):

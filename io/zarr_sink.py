@@ -17,6 +17,7 @@ from tiler.io.path_sink import PathOptions, PathSink
 from tiler.io.protocols import OutputSpec, Plane
 from tiler.io.zarr_group import MARK, ZarrGroup
 from tiler.io.zarr_pixels import ZarrPixels
+from tiler.io.zarr_settling import settling
 
 _SHARED = "shared-with"  # a file in the partial folder, by which a run's workers know it
 
@@ -30,6 +31,7 @@ class ZarrArraySink(ArraySink):
         super().__init__(array, spec)
         self.chunks = (array.shards or array.chunks)[len(spec.further_axes) :][:2]
 
+    @settling()
     def _store(self, box: Box, pixels: np.ndarray, plane: Plane) -> None:
         assign(self._array, index_of(box, plane), pixels, f"{box} of {self._array.store_path}")
 
