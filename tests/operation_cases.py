@@ -73,7 +73,12 @@ def kernel_names(proto, target, quality="lossless"):
 
 
 def compile_for(cases):
-    load_kernels(set().union(*(kernel_names(one.proto, host_target()) for one in cases)), host_target())
+    compile_models([one.proto for one in cases])
+
+
+def compile_models(protos, qualities=("lossless",)):
+    names = (kernel_names(proto, host_target(), quality) for proto in protos for quality in qualities)
+    load_kernels(set().union(*names), host_target())
 
 
 def convolutions(x):

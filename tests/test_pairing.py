@@ -6,7 +6,7 @@ import pytest
 import tiler
 from tests.children import output_of, start
 from tests.graphs import concat, conv, image, model, noise
-from tests.operation_cases import kernel_names
+from tests.operation_cases import compile_models, kernel_names
 from tests.oracle import TOLERANCE, assert_close, assert_same_bytes, core_near
 from tests.targets import use_target
 from tiler.models.native.target import TARGETS
@@ -75,6 +75,7 @@ def zen5(monkeypatch):
 
 
 def test_each_kind_of_layer_between_guards(zen5):
+    compile_models(map(model, LAYERS.values()), ("lossless", "high"))
     code = "from tests.test_pairing import *; from tests import guards; guards.install()"
     output_of(start(f"{code}; list(map(check_layer, LAYERS))"))
 

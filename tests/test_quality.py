@@ -4,6 +4,7 @@ import pytest
 import tiler
 from tests.children import output_of, start
 from tests.graphs import concat, conv, image, model, noise, unet
+from tests.operation_cases import compile_models
 from tests.oracle import assert_same_bytes, core_near
 from tiler.quantising import quantiser
 
@@ -34,6 +35,7 @@ def check_high_quality(name):
 
 
 def test_high_quality_is_close_to_lossless_between_guards():
+    compile_models(map(model, NETWORKS.values()), ("lossless", "high"))
     code = "from tests.test_quality import *; from tests import guards; guards.install()"
     output_of(start(f"{code}; list(map(check_high_quality, NETWORKS))"))
 

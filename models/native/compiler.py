@@ -3,6 +3,7 @@
 It compiles for the target that TILER_TARGET names, which need not be this machine's.
 """
 
+import gc
 import importlib
 import sys
 from pathlib import Path
@@ -47,6 +48,7 @@ def compile_kernel(name: str, machine: Any) -> bytes:
 
 
 def main(folder: str, *names: str) -> None:
+    gc.set_threshold(200_000)  # numba makes millions of objects, and most of them stay
     machine = target_machine()
     for index, name in enumerate(names):
         Path(folder, f"{index}.o").write_bytes(compile_kernel(name, machine))
