@@ -14,7 +14,7 @@ from typing import Any
 from bench import arguments
 from bench.compare import compare_files
 from bench.report import cpu_name, print_table, write_json
-from bench.runner import Job, interleaved, measure
+from bench.runner import Job, compile_bytecode, interleaved, measure
 from bench.workloads import WORKLOADS, fixture, write_scene
 
 SCENE = (8192, 8192, 3)
@@ -84,6 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = arguments.new_parser(__doc__)
     arguments.add_repeats(parser, default=4)
     options = parser.parse_args(argv)
+    compile_bytecode()
     with tempfile.TemporaryDirectory(prefix="tiler-bench-") as folder:
         rows = function_rows(Path(folder), options.repeats)
     rows += [row for name in THREADED for row in network_rows(name, options.repeats)]

@@ -1,5 +1,6 @@
 """Measure one job in a fresh process. Every benchmark goes through here."""
 
+import compileall
 import json
 import os
 import shutil
@@ -51,6 +52,12 @@ class Measurement:
     baseline_highwater_rss_mib: float
     stats: dict[str, Any]
     printed: str
+
+
+def compile_bytecode() -> None:
+    """As pip does when it installs, and whatever PYTHONDONTWRITEBYTECODE says."""
+    for folder in ("tiler", "io", "models"):
+        compileall.compile_dir(CHECKOUT / folder, quiet=1)
 
 
 def measure(job: Job) -> Measurement:

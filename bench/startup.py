@@ -1,6 +1,5 @@
 """Start-up, in fresh processes: the first ever run, with an empty cache; then `import tiler` and `load`, warm."""
 
-import compileall
 import os
 import sys
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from typing import Any
 
 from bench import arguments
 from bench.report import cpu_name, describe_shape, print_table, write_json
-from bench.runner import CHECKOUT, Job, measure, summarise
+from bench.runner import Job, compile_bytecode, measure, summarise
 from bench.workloads import WORKLOADS, Workload, fixture
 
 SCENE = (256, 256)  # small, so that the first run's time is that of getting ready
@@ -29,8 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.add_workloads(parser)
     arguments.add_repeats(parser, default=7)
     options = parser.parse_args(argv)
-    for folder in ("tiler", "io", "models"):  # as pip does when it installs, and whatever PYTHONDONTWRITEBYTECODE says
-        compileall.compile_dir(CHECKOUT / folder, quiet=1)
+    compile_bytecode()
     reports = {}
     for name in options.workloads:
         reports[name] = benchmark(WORKLOADS[name].overridden(SCENE, None), options.repeats)
