@@ -18,10 +18,8 @@ from tiler.geometry import Size
 ENGINES = ("onnxruntime", "openvino", "torch")
 TILERS = ("dask", "monai")  # around ONNX Runtime
 THREADINGS = ("intra-op", "window-per-thread")
-FINALISTS, FINALISTS_MARGIN = (
-    3,
-    1.25,
-)  # the settings that are timed again: so many, and no slower than this over the best
+FINALISTS = 3  # the settings that are timed again
+FINALISTS_MARGIN = 1.25  # their most time, over the best
 LONG_SECONDS = 2.0  # a longer run is repeated once, and a shorter one twice
 TIME_LIMIT = 300
 
@@ -85,8 +83,9 @@ class PeerJobs:
         best = min(seconds.values(), default=0.0)
         ranked = sorted(seconds, key=seconds.__getitem__)[:FINALISTS]
         finalists = [setting for setting in ranked if seconds[setting] <= FINALISTS_MARGIN * best]
-        for setting in finalists * (1 if best > LONG_SECONDS else 2) if len(finalists) > 1 else ():
-            time(setting)
+        if len(finalists) > 1:
+            for setting in finalists * (1 if best > LONG_SECONDS else 2):
+                time(setting)
         return seconds
 
     def whole_image_fits(self, windowed: Measurement, out: Path) -> bool:

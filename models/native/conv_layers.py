@@ -33,10 +33,8 @@ def lower_conv(
     if conv.groups > 1 and inputs == outputs == 1 and not conv.group_starts:
         return DirectLayer.depthwise(node, conv, target)
     source_channels = [inputs] if conv.groups > 1 else source_channels
-    job, tile = (
-        Convolving(node, conv, source_channels, first_column, target),
-        _best_tile(outputs, source_channels, target),
-    )
+    job = Convolving(node, conv, source_channels, first_column, target)
+    tile = _best_tile(outputs, source_channels, target)
     rows, columns = conv.taps
     is_square = (rows.count, rows.stride) == (columns.count, columns.stride) and not conv.transposed
     is_even = rows.stride == 1 or rows.dilation == columns.dilation == 1

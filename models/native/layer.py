@@ -39,7 +39,7 @@ class Layer:
     constants: np.ndarray  # see Destination
     # Its steps end where those of its readers need them to, which keeps the rings shallow.
     row_origin: int = field(default=0, kw_only=True)
-    activation: int = field(default=0, kw_only=True)  # see Destination
+    activation: int = field(default=FLOOR, kw_only=True)  # see Destination
 
     @property
     def cost(self) -> float:
